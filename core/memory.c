@@ -1,0 +1,41 @@
+#include "core/memory.h"
+
+#include <string.h>
+
+void *rf_malloc(size_t count, size_t size)
+{
+    size_t bytes = rf_max(rf_mul(count, size), 1);
+    void *block = NULL;
+    if (bytes > PTRDIFF_MAX || posix_memalign(&block, RF_ALIGN, bytes) != 0)
+        return NULL;
+    return block;
+}
+
+void *rf_calloc(size_t count, size_t size)
+{
+    void *block = rf_malloc(count, size);
+    return block ? memset(block, 0, count * size) : NULL;
+}
+
+char *rf_strdup(const char *text)
+{
+    size_t bytes = strlen(text) + 1;
+    char *copy = rf_malloc(bytes, 1);
+    return copy ? memcpy(copy, text, bytes) : NULL;
+}
+
+void *rf_grow(void *items, size_t count, size_t size)
+{
+    /* Capacity is the next power of two, so it needs no field of its own. */
+    if ((count & (count - 1)) == 0) {
+        void *larger = rf_malloc(count ? rf_mul(count, 2) : 1, size);
+        if (!larger)
+            return NULL;
+        if (count)
+            memcpy(larger, items, count * size);
+        free(items);
+        items = larger;
+    }
+    memset((char *)items + count * size, 0, size);
+    return items;
+}

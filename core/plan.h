@@ -1,0 +1,64 @@
+/* A round's plan: who takes part, and which terms each of them holds.
+ *
+ * A shard is only a list of places in a layer's table of sampled terms, so the
+ * server keeps no copy for each client. Aggregation takes indices and
+ * multipliers from here, never from a client. */
+#ifndef RF_CORE_PLAN_H
+#define RF_CORE_PLAN_H
+
+#include "core/keep.h"
+#include "core/model.h"
+
+typedef struct {
+    const char *name;
+    rf_keep keep;
+} rf_member;
+
+/* Some terms of one layer, with sqrt(s) in both factors. */
+typedef struct {
+    size_t count;
+    int32_t *index; /* (count) places in the spectrum */
+    float *u;       /* (count, rows) */
+    float *v;       /* (count, cols) */
+} rf_terms;
+
+/* What one client holds of one layer; with count == 0, the whole tensor. */
+typedef struct {
+    size_t count;
+    uint32_t *slot; /* (count) places in the layer's rf_terms */
+    float *omega;   /* (count) */
+} rf_draw;
+
+typedef struct {
+    rf_terms terms; /* every term that some client holds */
+    rf_draw *draws; /* (clients) */
+} rf_layer_plan;
+
+typedef struct {
+    size_t client_count, layer_count;
+    rf_keep *keeps;        /* (clients) */
+    rf_layer_plan *layers; /* one for each tensor of the model */
+} rf_plan;
+
+/* A plan in which every member holds every tensor whole. */
+rf_status rf_plan_create(rf_plan **out, const rf_model *model,
+                         const rf_member *members, size_t count, rf_error *err);
+void rf_plan_destroy(rf_plan *plan);
+
+/* These size a part of a plan once, and leave its contents to the caller. */
+rf_status rf_draw_reserve(rf_draw *draw, size_t count, rf_error *err);
+rf_status rf_terms_reserve(rf_terms *terms, const rf_tensor *t, size_t count,
+                           rf_error *err);
+void rf_terms_clear(rf_terms *terms);
+
+/* Builds what `client` is sent of the model that the plan was made from. */
+rf_status rf_shard_create(rf_model **out, const rf_plan *plan,
+                          const rf_model *model, size_t client, rf_error *err);
+
+/* The size of the values that travel to and from `client`, as float32. */
+size_t rf_plan_bytes_down(const rf_plan *plan, const rf_model *model,
+                          size_t client);
+size_t rf_plan_bytes_up(const rf_plan *plan, const rf_model *model,
+                        size_t client);
+
+#endif

@@ -1,0 +1,111 @@
+#include "core/tensor.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "core/memory.h"
+
+const char *const rf_role_names[] = {"dense", "factor", "buffer", "frozen",
+                                     NULL};
+
+static size_t product_from(const rf_shape *shape, size_t first)
+{
+    size_t count = 1;
+    for (size_t i = first; i < shape->rank; i++)
+        count = rf_mul(count, shape->dims[i]);
+    return count;
+}
+
+size_t rf_shape_count(const rf_shape *shape)
+{
+    return product_from(shape, 0);
+}
+
+bool rf_shape_equal(const rf_shape *a, const rf_shape *b)
+{
+    return a->rank == b->rank &&
+           memcmp(a->dims, b->dims, a->rank * sizeof *a->dims) == 0;
+}
+
+rf_shape_label rf_shape_describe(const rf_shape *shape)
+{
+    rf_shape_label label = {"("};
+    size_t at = 1;
+    for (size_t i = 0; i < shape->rank; i++)
+        at += (size_t)snprintf(label.text + at, sizeof label.text - at, "%s%zu",
+                               i ? ", " : "", shape->dims[i]);
+    label.text[at] = ')';
+    return label;
+}
+
+size_t rf_tensor_rows(const rf_tensor *t)
+{
+    return t->shape.rank ? t->shape.dims[0] : 1;
+}
+
+size_t rf_tensor_cols(const rf_tensor *t)
+{
+    return product_from(&t->shape, 1);
+}
+
+size_t rf_tensor_side(const rf_tensor *t)
+{
+    return rf_min(rf_tensor_rows(t), rf_tensor_cols(t));
+}
+
+bool rf_tensor_is_matrix(const rf_tensor *t)
+{
+    return rf_dtype_is_float(t->dtype) && t->shape.rank >= 2 &&
+           rf_shape_count(&t->shape) > 0;
+}
+
+size_t rf_tensor_values(const rf_tensor *t, size_t terms)
+{
+    return terms ? rf_mul(terms, rf_tensor_rows(t) + rf_tensor_cols(t))
+                 : rf_shape_count(&t->shape);
+}
+
+size_t rf_tensor_bytes(const rf_tensor *t, size_t terms)
+{
+    rf_dtype held = rf_dtype_is_float(t->dtype) ? RF_F32 : t->dtype;
+    return rf_mul(rf_tensor_values(t, terms), rf_dtype_size(held));
+}
+
+double rf_sum_squares(const float *values, size_t count)
+{
+    /* Independent partial sums, which the compiler keeps in vectors. */
+    enum { WAYS = 16 };
+    double partial[WAYS] = {0}, sum = 0;
+    size_t whole = count - count % WAYS;
+    for (size_t i = 0; i < whole; i += WAYS)
+        for (size_t j = 0; j < WAYS; j++)
+            partial[j] += (double)values[i + j] * values[i + j];
+    for (size_t i = whole; i < count; i++)
+        sum += (double)values[i] * values[i];
+    for (size_t j = 0; j < WAYS; j++)
+        sum += partial[j];
+    return sum;
+}
+
+rf_status rf_tensor_check_finite(const rf_tensor *t, rf_error *err)
+{
+    if (!rf_dtype_is_float(t->dtype))
+        return RF_OK;
+    if (!isfinite(rf_sum_squares(t->omega, t->terms)))
+        return rf_fail(err, RF_EINVAL,
+                       "tensor '%s' has a multiplier that is not finite",
+                       t->name);
+
+    const float *values = t->data;
+    size_t count = rf_tensor_values(t, t->terms);
+    if (isfinite(rf_sum_squares(values, count)))
+        return RF_OK;
+    bool trained = t->role == RF_ROLE_DENSE || t->role == RF_ROLE_FACTOR;
+    for (size_t i = 0; i < count; i++)
+        if (isnan(values[i]) || (trained && isinf(values[i])))
+            return rf_fail(err, RF_EINVAL,
+                           "tensor '%s' holds %s at element %zu", t->name,
+                           isnan(values[i]) ? "NaN" : "an infinity", i);
+    return RF_OK;
+}

@@ -1,0 +1,82 @@
+/* A named array, held either whole or as a few of its singular terms. */
+#ifndef RF_CORE_TENSOR_H
+#define RF_CORE_TENSOR_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "core/dtype.h"
+#include "core/error.h"
+#include "core/text.h"
+
+#define RF_MAX_DIMS 8
+
+typedef struct {
+    size_t rank, dims[RF_MAX_DIMS];
+} rf_shape;
+
+typedef enum {
+    RF_ROLE_DENSE,  /* trained, and sent whole */
+    RF_ROLE_FACTOR, /* trained, and sent as singular terms */
+    RF_ROLE_BUFFER, /* a statistic or counter: merged, never optimised */
+    RF_ROLE_FROZEN, /* never changes */
+} rf_role;
+
+extern const char *const rf_role_names[]; /* ends with NULL */
+
+/* As a matrix a tensor is (rows, cols): its first dimension by all the others.
+ * Floating values are float32 in memory, whatever `dtype` they are stored in.
+ *
+ * With terms == 0, `data` is the whole tensor, row-major. Otherwise the tensor
+ * is u diag(omega) v, and `data` is u (rows, terms) and then v (terms, cols).
+ * Either way `data` is exactly what a client trains and sends back. */
+typedef struct {
+    char *name;
+    rf_strings ties; /* other names for the same values */
+    rf_role role;
+    rf_dtype dtype;
+    rf_shape shape;
+    size_t terms;
+    void *data;
+    float *omega;   /* (terms) frozen multipliers */
+    int32_t *index; /* (terms) each term's place in the spectrum, ascending */
+} rf_tensor;
+
+size_t rf_shape_count(const rf_shape *shape); /* SIZE_MAX on overflow */
+bool rf_shape_equal(const rf_shape *a, const rf_shape *b);
+
+/* "(64, 3, 3, 3)", for messages. */
+typedef struct {
+    char text[RF_MAX_DIMS * 22 + 3];
+} rf_shape_label;
+rf_shape_label rf_shape_describe(const rf_shape *shape);
+
+size_t rf_tensor_rows(const rf_tensor *t);
+size_t rf_tensor_cols(const rf_tensor *t);
+size_t rf_tensor_side(const rf_tensor *t); /* min(rows, cols) */
+
+/* Floating, not empty, and of two or more dimensions. */
+bool rf_tensor_is_matrix(const rf_tensor *t);
+
+/* The size of `data` if the tensor were held with `terms`. */
+size_t rf_tensor_values(const rf_tensor *t, size_t terms);
+size_t rf_tensor_bytes(const rf_tensor *t, size_t terms);
+
+static inline float *rf_tensor_u(const rf_tensor *t)
+{
+    return t->data;
+}
+
+static inline float *rf_tensor_v(const rf_tensor *t)
+{
+    return rf_tensor_u(t) + rf_tensor_rows(t) * t->terms;
+}
+
+/* Names the tensor and the place of its first NaN or infinity. A buffer or a
+ * frozen tensor may hold infinities, as attention masks do. */
+rf_status rf_tensor_check_finite(const rf_tensor *t, rf_error *err);
+
+/* In double, so it is finite exactly when every value is. */
+double rf_sum_squares(const float *values, size_t count);
+
+#endif
