@@ -1,0 +1,96 @@
+/* Where the server's linear algebra runs. A back end owns opaque buffers and
+ * takes a batch of layers in each call, so that it can spread them over
+ * threads or hand them to one batched kernel. Matrices are row-major. */
+#ifndef RF_BACKENDS_BACKEND_H
+#define RF_BACKENDS_BACKEND_H
+
+#include <stdbool.h>
+
+#include "core/pool.h"
+
+typedef struct rf_backend rf_backend;
+typedef struct rf_buffer rf_buffer;
+
+/* c = alpha op(a) op(b) + beta c, with c (m, n), op(a) (m, k) and op(b)
+ * (k, n). With beta == 0, c is not read. */
+typedef struct {
+    rf_buffer *c;
+    const rf_buffer *a, *b;
+    size_t m, n, k;
+    size_t lda, ldb; /* row lengths of a and b as they are stored */
+    bool transpose_a, transpose_b;
+    float alpha, beta;
+} rf_product;
+
+/* The `count` largest singular values of a (rows, cols), descending, and their
+ * unit vectors on its shorter side (the left ones if it is square). They come
+ * from the Gram matrix in float64, which holds the square of any float32. */
+typedef struct {
+    const char *name; /* for messages */
+    const rf_buffer *a;
+    size_t rows, cols, count;
+    double *values;     /* (count), on the host */
+    rf_buffer *vectors; /* (count, min(rows, cols)) */
+} rf_gram_svd;
+
+/* Replaces the rows of a (rows, cols), rows <= cols, with orthogonal ones of
+ * norm `length` whose span includes theirs. */
+typedef struct {
+    rf_buffer *a;
+    size_t rows, cols;
+    float length;
+} rf_orthogonalization;
+
+struct rf_backend {
+    const char *name;
+    rf_pool *pool; /* borrowed */
+
+    /* A buffer mirrors the `count` floats at `host`, which outlive it. It may
+     * be that very memory or a copy elsewhere, so whoever changes one side
+     * pushes or pulls the first `count` floats before using the other. */
+    rf_status (*buffer_create)(rf_buffer **out, const rf_backend *self,
+                               float *host, size_t count, rf_error *err);
+    void (*buffer_destroy)(const rf_backend *self, rf_buffer *buffer);
+    rf_status (*push)(const rf_backend *self, rf_buffer *buffer, size_t count,
+                      rf_error *err);
+    rf_status (*pull)(const rf_backend *self, rf_buffer *buffer, size_t count,
+                      rf_error *err);
+
+    /* The jobs of a batch are independent, and best given largest first. */
+    rf_status (*multiply)(const rf_backend *self, rf_product *jobs,
+                          size_t count, rf_error *err);
+    rf_status (*gram_svd)(const rf_backend *self, rf_gram_svd *jobs,
+                          size_t count, rf_error *err);
+    rf_status (*orthogonalize)(const rf_backend *self,
+                               rf_orthogonalization *jobs, size_t count,
+                               rf_error *err);
+};
+
+/* Plain loops in double. Its buffers are copies, as a GPU's are, so a missing
+ * push or pull gives a wrong answer here too. */
+rf_backend rf_backend_reference(rf_pool *pool);
+
+/* OpenBLAS and LAPACK, in place, with one BLAS thread for each layer. */
+rf_backend rf_backend_openblas(rf_pool *pool);
+
+/* OpenBLAS's version and build, and the kernel that it chose. */
+const char *rf_openblas_version(void);
+const char *rf_openblas_kernel(void);
+
+/* OpenBLAS falls back to a slow kernel on a processor that it does not know.
+ * If it did, this is the OPENBLAS_CORETYPE to start with instead; else NULL. */
+const char *rf_openblas_better_kernel(void);
+
+/* A host array together with its buffer. A zeroed one may be cleared. */
+typedef struct {
+    float *host;
+    rf_buffer *buffer;
+    bool owns_host;
+} rf_array;
+
+/* With `host` NULL, the array allocates its own. Nothing is pushed yet. */
+rf_status rf_array_init(rf_array *array, const rf_backend *backend, float *host,
+                        size_t count, rf_error *err);
+void rf_array_clear(rf_array *array, const rf_backend *backend);
+
+#endif

@@ -1,0 +1,180 @@
+/* The CPU back end. Layers run side by side, each on one BLAS thread, so a
+ * result never depends on how many threads there are. */
+#include <cblas.h>
+#include <lapacke.h>
+#include <math.h>
+#include <strings.h>
+
+#include "backends/host_buffer.h"
+#include "core/memory.h"
+
+static rf_status buffer_create(rf_buffer **out, const rf_backend *self,
+                               float *host, size_t count, rf_error *err)
+{
+    rf_buffer *buffer = rf_malloc(1, sizeof *buffer);
+    if (!buffer)
+        return rf_fail_nomem(err);
+    *buffer = (rf_buffer){.host = host, .values = host};
+    *out = buffer;
+    return RF_OK;
+}
+
+static rf_status multiply_one(void *jobs, size_t index, size_t worker,
+                              rf_error *err)
+{
+    const rf_product *p = (rf_product *)jobs + index;
+    cblas_sgemm(CblasRowMajor, p->transpose_a ? CblasTrans : CblasNoTrans,
+                p->transpose_b ? CblasTrans : CblasNoTrans, (int)p->m,
+                (int)p->n, (int)p->k, p->alpha, p->a->values, (int)p->lda,
+                p->b->values, (int)p->ldb, p->beta, p->c->values, (int)p->n);
+    return RF_OK;
+}
+
+static rf_status multiply(const rf_backend *self, rf_product *jobs,
+                          size_t count, rf_error *err)
+{
+    return rf_pool_run(self->pool, count, multiply_one, jobs, err);
+}
+
+/* How much of the longer side is widened to float64 at a time. */
+#define STRIP 256
+
+/* Adds up the lower triangle of the column-major Gram matrix g (n, n), using
+ * `strip` (n * STRIP) so that no float64 copy of the layer is ever held. */
+static void accumulate_gram(double *g, double *strip, const rf_gram_svd *job)
+{
+    bool tall = job->rows > job->cols;
+    size_t n = rf_min(job->rows, job->cols), m = rf_max(job->rows, job->cols);
+    for (size_t start = 0; start < m; start += STRIP) {
+        size_t k = rf_min(STRIP, m - start);
+        size_t rows = tall ? k : n, cols = tall ? n : k;
+        const float *a = job->a->values + (tall ? start * n : start);
+        for (size_t i = 0; i < rows; i++)
+            for (size_t j = 0; j < cols; j++)
+                strip[i * cols + j] = a[i * job->cols + j];
+        cblas_dsyrk(CblasColMajor, CblasLower, tall ? CblasNoTrans : CblasTrans,
+                    (int)n, (int)k, 1, strip, (int)cols, start ? 1 : 0, g,
+                    (int)n);
+    }
+}
+
+static rf_status gram_svd_one(void *jobs, size_t index, size_t worker,
+                              rf_error *err)
+{
+    const rf_gram_svd *job = (rf_gram_svd *)jobs + index;
+    size_t n = rf_min(job->rows, job->cols);
+    /* dsyevd's stated minimum, and room for it to work in blocks. */
+    size_t work_count = 1 + 6 * n + 2 * n * n + STRIP * n + 8192;
+    size_t iwork_count = 3 + 5 * n;
+    double *g = rf_malloc(n * n, sizeof *g);
+    double *eigenvalues = rf_malloc(n, sizeof *eigenvalues);
+    double *work = rf_malloc(work_count, sizeof *work);
+    lapack_int *iwork = rf_malloc(iwork_count, sizeof *iwork);
+    rf_status st = RF_OK;
+    if (!g || !eigenvalues || !work || !iwork) {
+        st = rf_fail_nomem(err);
+        goto done;
+    }
+
+    accumulate_gram(g, work, job);
+    lapack_int info = LAPACKE_dsyevd_work(
+        LAPACK_COL_MAJOR, 'V', 'L', (int)n, g, (int)n, eigenvalues, work,
+        (int)work_count, iwork, (int)iwork_count);
+    if (info != 0) {
+        st = rf_fail(err, RF_ENUMERIC,
+                     "tensor '%s': LAPACK's dsyevd failed with info %d",
+                     job->name, info);
+        goto done;
+    }
+    for (size_t i = 0; i < job->count; i++) {
+        size_t from = n - 1 - i; /* LAPACK's order ascends */
+        job->values[i] = sqrt(fmax(eigenvalues[from], 0));
+        for (size_t j = 0; j < n; j++)
+            job->vectors->values[i * n + j] = (float)g[from * n + j];
+    }
+done:
+    free(g);
+    free(eigenvalues);
+    free(work);
+    free(iwork);
+    return st;
+}
+
+static rf_status gram_svd(const rf_backend *self, rf_gram_svd *jobs,
+                          size_t count, rf_error *err)
+{
+    return rf_pool_run(self->pool, count, gram_svd_one, jobs, err);
+}
+
+/* Householder QR; our rows are LAPACK's columns. */
+static rf_status orthogonalize_one(void *jobs, size_t index, size_t worker,
+                                   rf_error *err)
+{
+    const rf_orthogonalization *job = (rf_orthogonalization *)jobs + index;
+    int m = (int)job->cols, n = (int)job->rows, work_count = 64 * n;
+    float *a = job->a->values;
+    float *tau = rf_malloc(job->rows + (size_t)work_count, sizeof *tau);
+    if (!tau)
+        return rf_fail_nomem(err);
+    lapack_int info = LAPACKE_sgeqrf_work(LAPACK_COL_MAJOR, m, n, a, m, tau,
+                                          tau + n, work_count);
+    if (info == 0)
+        info = LAPACKE_sorgqr_work(LAPACK_COL_MAJOR, m, n, n, a, m, tau,
+                                   tau + n, work_count);
+    free(tau);
+    if (info != 0)
+        return rf_fail(err, RF_ENUMERIC, "LAPACK's QR failed with info %d",
+                       info);
+    for (size_t i = 0; i < job->rows * job->cols; i++)
+        a[i] *= job->length;
+    return RF_OK;
+}
+
+static rf_status orthogonalize(const rf_backend *self,
+                               rf_orthogonalization *jobs, size_t count,
+                               rf_error *err)
+{
+    return rf_pool_run(self->pool, count, orthogonalize_one, jobs, err);
+}
+
+rf_backend rf_backend_openblas(rf_pool *pool)
+{
+    openblas_set_num_threads(1);
+    rf_backend backend = rf_backend_reference(pool);
+    backend.name = "openblas";
+    backend.buffer_create = buffer_create;
+    backend.multiply = multiply;
+    backend.gram_svd = gram_svd;
+    backend.orthogonalize = orthogonalize;
+    return backend;
+}
+
+const char *rf_openblas_version(void)
+{
+    return openblas_get_config();
+}
+
+const char *rf_openblas_kernel(void)
+{
+    return openblas_get_corename();
+}
+
+const char *rf_openblas_better_kernel(void)
+{
+#ifdef __x86_64__
+    static const char *const before_avx2[] = {
+        "Unknown", "Katmai",  "Prescott",  "Core2",
+        "Nehalem", "Opteron", "Barcelona", "Sandybridge"};
+    bool fell_back = false;
+    for (size_t i = 0; i < RF_COUNT(before_avx2); i++)
+        fell_back |= strcasecmp(rf_openblas_kernel(), before_avx2[i]) == 0;
+    if (fell_back && __builtin_cpu_supports("avx512vl") &&
+        __builtin_cpu_supports("avx512dq") &&
+        __builtin_cpu_supports("avx512bw"))
+        return "SkylakeX";
+    if (fell_back && __builtin_cpu_supports("avx2") &&
+        __builtin_cpu_supports("fma"))
+        return "Haswell";
+#endif
+    return NULL;
+}
