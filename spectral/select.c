@@ -1,0 +1,89 @@
+#include "spectral/select.h"
+
+#include <fnmatch.h>
+
+#include "core/memory.h"
+
+/* A tensor answers to its ties too. */
+static bool matches(const rf_tensor *t, const char *glob)
+{
+    bool found = fnmatch(glob, t->name, 0) == 0;
+    for (size_t i = 0; !found && i < t->ties.count; i++)
+        found = fnmatch(glob, t->ties.items[i], 0) == 0;
+    return found;
+}
+
+static bool matches_any(const rf_tensor *t, const rf_strings *globs)
+{
+    for (size_t i = 0; i < globs->count; i++)
+        if (matches(t, globs->items[i]))
+            return true;
+    return false;
+}
+
+static bool is_candidate(const rf_tensor *t)
+{
+    return rf_tensor_is_matrix(t) &&
+           (t->role == RF_ROLE_DENSE || t->role == RF_ROLE_FACTOR);
+}
+
+/* A checkpoint does not say what a tensor is for, but these names are usual. */
+static bool is_embedding(const rf_tensor *t)
+{
+    static const char *const globs[] = {"*embed*", "*emb.weight", "*wte.weight",
+                                        "*wpe.weight", "shared.weight"};
+    for (size_t i = 0; i < RF_COUNT(globs); i++)
+        if (matches(t, globs[i]))
+            return true;
+    return false;
+}
+
+static rf_status check_globs(const rf_model *model, const rf_strings *globs,
+                             const char *option, rf_error *err)
+{
+    for (size_t g = 0; g < globs->count; g++) {
+        const char *example = NULL;
+        bool found = false;
+        for (size_t i = 0; !found && i < model->count; i++)
+            if (is_candidate(&model->tensors[i])) {
+                example = model->tensors[i].name;
+                found = matches(&model->tensors[i], globs->items[g]);
+            }
+        if (!found)
+            return rf_fail(
+                err, RF_EINVAL,
+                "%s '%s' matches no weight of two or more dimensions; %s%s",
+                option, globs->items[g],
+                example ? "they have names like " : "the model has none",
+                example ? example : "");
+    }
+    return RF_OK;
+}
+
+rf_status rf_select_factors(rf_model *model, const rf_selection *selection,
+                            rf_error *err)
+{
+    RF_TRY(check_globs(model, &selection->factorize, "--factorize", err));
+    RF_TRY(check_globs(model, &selection->dense, "--dense", err));
+
+    size_t layers = 0, position = 0;
+    for (size_t i = 0; i < model->count; i++)
+        layers += is_candidate(&model->tensors[i]);
+
+    for (size_t i = 0; i < model->count; i++) {
+        rf_tensor *t = &model->tensors[i];
+        if (!is_candidate(t))
+            continue;
+        position++;
+        bool outer = position <= selection->dense_layers || position == layers;
+        bool chosen = !is_embedding(t) && !(model->ordered && outer);
+        if (selection->factorize.count)
+            chosen = matches_any(t, &selection->factorize);
+        else if (selection->keep_recorded && model->roles_chosen)
+            chosen = t->role == RF_ROLE_FACTOR;
+        t->role = chosen && !matches_any(t, &selection->dense) ? RF_ROLE_FACTOR
+                                                               : RF_ROLE_DENSE;
+    }
+    model->roles_chosen = true;
+    return RF_OK;
+}
