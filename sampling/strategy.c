@@ -1,0 +1,90 @@
+#include "sampling/strategy.h"
+
+#include <assert.h>
+#include <math.h>
+
+#include "core/memory.h"
+
+const char *const rf_strategy_names[] = {"top-n", "prism", "unbiased",
+                                         "collective", NULL};
+
+/* Sets pi_i = clamp((c s_i - offset) / width, 0, 1), with c such that they sum
+ * to n. As c grows, terms leave 0 and later reach 1, both in the order of s;
+ * between two such break points the sum is linear in c. */
+static void fill_to_n(double *pi, const rf_cluster *cluster, double offset,
+                      double width)
+{
+    const double *s = cluster->values;
+    size_t full = 0, begun = 0; /* [0, full) are at 1, [full, begun) rising */
+    double rising = 0, c = 0;   /* the sum of s over the rising terms */
+    while (full < cluster->n) {
+        double begins = begun < cluster->count ? offset / s[begun] : INFINITY;
+        double fills = full < begun ? (offset + width) / s[full] : INFINITY;
+        if (full < begun) {
+            c = ((double)(cluster->n - full) * width +
+                 (double)(begun - full) * offset) /
+                rising;
+            if (c <= fmin(begins, fills))
+                break;
+        }
+        if (begins <= fills) {
+            rising += s[begun++];
+        } else {
+            c = fills;
+            rising -= s[full++];
+        }
+    }
+    for (size_t i = 0; i < cluster->count; i++)
+        pi[i] = i < full ? 1 : fmin(fmax((c * s[i] - offset) / width, 0), 1);
+}
+
+void rf_strategy_design(double *pi, double *omega, rf_strategy strategy,
+                        const rf_cluster *cluster)
+{
+    assert(strategy != RF_PRISM && cluster->n < cluster->count);
+    double clients = (double)cluster->clients;
+    if (strategy == RF_UNBIASED) {
+        fill_to_n(pi, cluster, 0, 1);
+        for (size_t i = 0; i < cluster->count; i++)
+            omega[i] = 1 / pi[i];
+    } else if (strategy == RF_COLLECTIVE && cluster->clients > 1) {
+        fill_to_n(pi, cluster, 1, clients - 1);
+        for (size_t i = 0; i < cluster->count; i++)
+            omega[i] = clients / (1 + (clients - 1) * pi[i]);
+    } else {
+        for (size_t i = 0; i < cluster->count; i++) {
+            pi[i] = i < cluster->n;
+            omega[i] = 1;
+        }
+    }
+}
+
+typedef struct {
+    double log_time;
+    size_t term;
+} arrival;
+
+static int earliest_first(const void *left, const void *right)
+{
+    const arrival *a = left, *b = right;
+    return (a->log_time > b->log_time) - (a->log_time < b->log_time);
+}
+
+/* Exponential clocks with rates s^k ring in just the order of such draws. */
+rf_status rf_prism_draw(bool *held, const rf_cluster *cluster, rf_keep keep,
+                        rf_random *random, rf_error *err)
+{
+    arrival *arrivals = rf_malloc(cluster->count, sizeof *arrivals);
+    if (!arrivals)
+        return rf_fail_nomem(err);
+    double power = keep <= 200 ? 4 : 2.5;
+    for (size_t i = 0; i < cluster->count; i++) {
+        double wait = -log(rf_random_uniform(random));
+        arrivals[i] = (arrival){log(wait) - power * log(cluster->values[i]), i};
+    }
+    qsort(arrivals, cluster->count, sizeof *arrivals, earliest_first);
+    for (size_t i = 0; i < cluster->count; i++)
+        held[arrivals[i].term] = i < cluster->n;
+    free(arrivals);
+    return RF_OK;
+}

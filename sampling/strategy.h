@@ -1,0 +1,32 @@
+/* Strategies: from a spectrum to the probability pi that a client holds each
+ * term, and the multiplier omega that it holds it with. After Korzhenkov and
+ * Louizos (2024); docs/method.md has the formulas. */
+#ifndef RF_SAMPLING_STRATEGY_H
+#define RF_SAMPLING_STRATEGY_H
+
+#include "core/keep.h"
+#include "core/random.h"
+
+typedef enum { RF_TOP_N, RF_PRISM, RF_UNBIASED, RF_COLLECTIVE } rf_strategy;
+
+extern const char *const rf_strategy_names[]; /* ends with NULL */
+
+/* One layer as one capacity cluster sees it. */
+typedef struct {
+    const double *values; /* positive and descending */
+    size_t count;
+    size_t n;       /* the terms that each client holds, below `count` */
+    size_t clients; /* in the cluster this round */
+} rf_cluster;
+
+/* Fills pi and omega, `count` of each, with the pi summing to n. Not for
+ * RF_PRISM, which is defined by its way of drawing instead. */
+void rf_strategy_design(double *pi, double *omega, rf_strategy strategy,
+                        const rf_cluster *cluster);
+
+/* PriSM (Niu et al., 2023): marks n terms as if drawn one by one, each time in
+ * proportion to a power of the singular values that remain. */
+rf_status rf_prism_draw(bool *held, const rf_cluster *cluster, rf_keep keep,
+                        rf_random *random, rf_error *err);
+
+#endif
