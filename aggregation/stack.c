@@ -1,0 +1,269 @@
+/* Folding terms. Each rule adds a sum of rank-one terms to a layer:
+ *
+ *   fedhm    every client's trained terms, weighted (and the old layer goes)
+ *   delta    the same, less the terms that were sent, weighted alike
+ *   factors  the mean of each held term, less that term as it was sent
+ *
+ * Terms are stacked, many clients deep, so that one product adds them all. A
+ * few lanes each work through one layer at a time and reuse their stacks, which
+ * keeps memory flat in the number of clients and of layers. */
+#include <string.h>
+
+#include "aggregation/fold.h"
+#include "core/memory.h"
+
+/* A product this deep already runs at the BLAS's full speed. */
+#define STACK_DEPTH 320
+
+typedef struct {
+    bool busy;
+    size_t layer, rows, cols, capacity;
+    size_t next_client;
+    bool sent_pending; /* the sent terms have yet to be taken away */
+    bool replaces;     /* the next product overwrites the layer */
+
+    size_t depth;
+    rf_array u, v;  /* (depth, rows) and (depth, cols) */
+    double *weight; /* by sent term: what its holders add up to */
+    void *scratch;  /* for reading an update */
+} lane;
+
+typedef struct {
+    const rf_fold *fold;
+    lane *lanes;
+    size_t lane_count, next_layer;
+    rf_product *products;
+} stacker;
+
+/* A client's terms go on the stack together, and so do the sent terms. */
+static size_t capacity_for(const rf_fold *fold, size_t layer)
+{
+    const rf_layer_plan *plan = &fold->a->plan->layers[layer];
+    size_t drawn = 0, largest = 0;
+    for (size_t c = 0; c < fold->a->plan->client_count; c++) {
+        drawn += plan->draws[c].count;
+        largest = rf_max(largest, plan->draws[c].count);
+    }
+    size_t sent = fold->rule == RF_FEDHM ? 0 : plan->terms.count;
+    return rf_max(rf_max(largest, sent), rf_min(drawn + sent, STACK_DEPTH));
+}
+
+static void begin_layer(lane *l, const rf_fold *fold, size_t layer)
+{
+    const rf_tensor *t = &fold->a->model->tensors[layer];
+    const rf_layer_plan *plan = &fold->a->plan->layers[layer];
+    l->busy = true;
+    l->layer = layer;
+    l->rows = rf_tensor_rows(t);
+    l->cols = rf_tensor_cols(t);
+    l->capacity = capacity_for(fold, layer);
+    l->next_client = 0;
+    l->sent_pending = fold->rule != RF_FEDHM;
+    l->replaces =
+        fold->rule == RF_FEDHM && rf_fold_holders(fold, layer, false) == 0;
+
+    memset(l->weight, 0, plan->terms.count * sizeof *l->weight);
+    for (size_t c = 0; c < fold->a->plan->client_count; c++) {
+        const rf_draw *draw = &plan->draws[c];
+        for (size_t i = 0; i < draw->count; i++)
+            l->weight[draw->slot[i]] +=
+                fold->shares[c] * (fold->rule == RF_DELTA ? draw->omega[i] : 1);
+    }
+}
+
+static void stack_trained(lane *l, const float *u, const rf_draw *draw,
+                          double share)
+{
+    size_t n = draw->count;
+    for (size_t i = 0; i < n; i++) {
+        float *column = l->u.host + (l->depth + i) * l->rows;
+        float scale = (float)(share * draw->omega[i]);
+        for (size_t r = 0; r < l->rows; r++)
+            column[r] = scale * u[r * n + i];
+    }
+    memcpy(l->v.host + l->depth * l->cols, u + l->rows * n,
+           n * l->cols * sizeof *u);
+    l->depth += n;
+}
+
+/* The stack has a row for each sent term, which gathers that term's mean. */
+static void add_to_means(lane *l, const float *u, const rf_draw *draw,
+                         double share)
+{
+    size_t n = draw->count;
+    const float *v = u + l->rows * n;
+    for (size_t i = 0; i < n; i++) {
+        size_t slot = draw->slot[i];
+        float part = (float)(share / l->weight[slot]);
+        for (size_t r = 0; r < l->rows; r++)
+            l->u.host[slot * l->rows + r] += part * u[r * n + i];
+        for (size_t j = 0; j < l->cols; j++)
+            l->v.host[slot * l->cols + j] += part * v[i * l->cols + j];
+    }
+}
+
+static void stack_sent(lane *l, const rf_terms *sent, rf_rule rule)
+{
+    for (size_t slot = 0; slot < sent->count; slot++) {
+        if (l->weight[slot] == 0) /* nobody who held it answered */
+            continue;
+        float scale = rule == RF_DELTA ? (float)-l->weight[slot] : -1;
+        for (size_t r = 0; r < l->rows; r++)
+            l->u.host[l->depth * l->rows + r] =
+                scale * sent->u[slot * l->rows + r];
+        memcpy(l->v.host + l->depth * l->cols, sent->v + slot * l->cols,
+               l->cols * sizeof(float));
+        l->depth++;
+    }
+}
+
+/* Fills a lane's stack, and frees the lane if that is its layer's last. */
+static rf_status fill(void *context, size_t index, size_t worker, rf_error *err)
+{
+    const stacker *s = context;
+    const rf_fold *fold = s->fold;
+    const rf_aggregation *a = fold->a;
+    lane *l = &s->lanes[index];
+    l->depth = 0;
+    if (!l->busy)
+        return RF_OK;
+
+    const rf_layer_plan *plan = &a->plan->layers[l->layer];
+    if (fold->rule == RF_FACTORS && l->next_client == 0) {
+        l->depth = plan->terms.count;
+        memset(l->u.host, 0, l->depth * l->rows * sizeof(float));
+        memset(l->v.host, 0, l->depth * l->cols * sizeof(float));
+    }
+    for (; l->next_client < a->plan->client_count; l->next_client++) {
+        const rf_draw *draw = &plan->draws[l->next_client];
+        double share = fold->shares[l->next_client];
+        if (share == 0 || draw->count == 0)
+            continue;
+        if (fold->rule != RF_FACTORS && l->depth + draw->count > l->capacity)
+            return RF_OK;
+        const void *values;
+        RF_TRY(a->updates->read(&values, l->scratch, a->updates->context,
+                                l->next_client, l->layer, err));
+        (fold->rule == RF_FACTORS ? add_to_means : stack_trained)(l, values,
+                                                                  draw, share);
+    }
+    if (l->sent_pending) {
+        if (l->depth + plan->terms.count > l->capacity)
+            return RF_OK;
+        stack_sent(l, &plan->terms, fold->rule);
+    }
+    l->busy = false;
+    return RF_OK;
+}
+
+/* Gives idle lanes the next layers that have terms; false once all is done. */
+static bool assign_layers(stacker *s)
+{
+    const rf_aggregation *a = s->fold->a;
+    bool any = false;
+    for (lane *l = s->lanes; l < s->lanes + s->lane_count; l++) {
+        while (!l->busy && s->next_layer < a->layer_count) {
+            size_t layer = a->layers[s->next_layer++];
+            if (rf_fold_holders(s->fold, layer, true))
+                begin_layer(l, s->fold, layer);
+        }
+        any |= l->busy;
+    }
+    return any;
+}
+
+static rf_status multiply_stacks(const stacker *s, rf_error *err)
+{
+    const rf_aggregation *a = s->fold->a;
+    const rf_backend *backend = a->backend;
+    size_t count = 0;
+    for (lane *l = s->lanes; l < s->lanes + s->lane_count; l++) {
+        if (l->depth == 0)
+            continue;
+        RF_TRY(backend->push(backend, l->u.buffer, l->depth * l->rows, err));
+        RF_TRY(backend->push(backend, l->v.buffer, l->depth * l->cols, err));
+        s->products[count++] = (rf_product){
+            .c = a->weights[l->layer].buffer,
+            .a = l->u.buffer,
+            .b = l->v.buffer,
+            .m = l->rows,
+            .n = l->cols,
+            .k = l->depth,
+            .lda = l->rows,
+            .ldb = l->cols,
+            .transpose_a = true,
+            .alpha = 1,
+            .beta = l->replaces ? 0 : 1,
+        };
+        l->replaces = false;
+    }
+    return backend->multiply(backend, s->products, count, err);
+}
+
+/* Every lane gets room for the most demanding layer. */
+static rf_status equip_lanes(const stacker *s, rf_error *err)
+{
+    const rf_aggregation *a = s->fold->a;
+    size_t u_count = 0, v_count = 0, terms = 0, scratch_bytes = 0;
+    for (size_t i = 0; i < a->layer_count; i++) {
+        size_t layer = a->layers[i], capacity = capacity_for(s->fold, layer);
+        if (capacity == 0)
+            continue;
+        u_count = rf_max(u_count,
+                         capacity * rf_tensor_rows(&a->model->tensors[layer]));
+        v_count = rf_max(v_count,
+                         capacity * rf_tensor_cols(&a->model->tensors[layer]));
+        terms = rf_max(terms, a->plan->layers[layer].terms.count);
+        scratch_bytes = rf_max(scratch_bytes, rf_largest_update(a, layer));
+    }
+    for (lane *l = s->lanes; l < s->lanes + s->lane_count; l++) {
+        RF_TRY(rf_array_init(&l->u, a->backend, NULL, u_count, err));
+        RF_TRY(rf_array_init(&l->v, a->backend, NULL, v_count, err));
+        l->weight = rf_malloc(terms, sizeof *l->weight);
+        l->scratch = rf_malloc(scratch_bytes, 1);
+        if (!l->weight || !l->scratch)
+            return rf_fail_nomem(err);
+    }
+    return RF_OK;
+}
+
+static rf_status run(stacker *s, rf_error *err)
+{
+    const rf_aggregation *a = s->fold->a;
+    RF_TRY(equip_lanes(s, err));
+    while (assign_layers(s)) {
+        RF_TRY(rf_pool_run(a->backend->pool, s->lane_count, fill, s, err));
+        RF_TRY(multiply_stacks(s, err));
+    }
+    for (size_t i = 0; i < a->layer_count; i++) {
+        size_t layer = a->layers[i];
+        if (rf_fold_holders(s->fold, layer, true))
+            RF_TRY(a->backend->pull(
+                a->backend, a->weights[layer].buffer,
+                rf_tensor_values(&a->model->tensors[layer], 0), err));
+    }
+    return RF_OK;
+}
+
+rf_status rf_fold_terms(const rf_fold *fold, rf_error *err)
+{
+    const rf_backend *backend = fold->a->backend;
+    size_t lane_count =
+        rf_min(rf_pool_threads(backend->pool), fold->a->layer_count);
+    stacker s = {
+        .fold = fold,
+        .lanes = rf_calloc(lane_count, sizeof *s.lanes),
+        .lane_count = lane_count,
+        .products = rf_malloc(lane_count, sizeof *s.products),
+    };
+    rf_status st = s.lanes && s.products ? run(&s, err) : rf_fail_nomem(err);
+    for (size_t i = 0; s.lanes && i < lane_count; i++) {
+        rf_array_clear(&s.lanes[i].u, backend);
+        rf_array_clear(&s.lanes[i].v, backend);
+        free(s.lanes[i].weight);
+        free(s.lanes[i].scratch);
+    }
+    free(s.lanes);
+    free(s.products);
+    return st;
+}
