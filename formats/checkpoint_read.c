@@ -1,0 +1,211 @@
+#include <stdio.h>
+#include <string.h>
+
+#include "core/memory.h"
+#include "formats/checkpoint.h"
+#include "formats/json.h"
+#include "formats/safetensors.h"
+
+rf_tensor *rf_checkpoint_part(const rf_model *file, const char *name,
+                              const char *part)
+{
+    char full[1024];
+    int length = snprintf(full, sizeof full, "%s.%s", name, part);
+    return length > 0 && (size_t)length < sizeof full
+               ? rf_model_find(file, full)
+               : NULL;
+}
+
+typedef struct {
+    rf_tensor *u, *v, *omega, *index;
+} parts;
+
+/* If `t` is one of a full set of parts, finds them and the name they share. */
+static bool find_parts(parts *p, char *stem, size_t stem_size,
+                       const rf_model *file, const rf_tensor *t)
+{
+    const char *dot = strrchr(t->name, '.');
+    if (!dot)
+        return false;
+    snprintf(stem, stem_size, "%.*s", (int)(dot - t->name), t->name);
+    p->u = rf_checkpoint_part(file, stem, "u");
+    p->v = rf_checkpoint_part(file, stem, "v");
+    p->omega = rf_checkpoint_part(file, stem, "omega");
+    p->index = rf_checkpoint_part(file, stem, "index");
+    return p->u && p->v && p->omega && p->index &&
+           (t == p->u || t == p->v || t == p->omega || t == p->index);
+}
+
+static rf_status add_terms(rf_model *model, char *name, const parts *p,
+                           rf_error *err)
+{
+    size_t rows = rf_tensor_rows(p->u), n = rf_tensor_cols(p->u),
+           cols = rf_tensor_cols(p->v);
+    rf_shape vector = {1, {n}};
+    if (!rf_tensor_is_matrix(p->u) || !rf_tensor_is_matrix(p->v) ||
+        rf_tensor_rows(p->v) != n ||
+        !rf_shape_equal(&p->omega->shape, &vector) ||
+        !rf_dtype_is_float(p->omega->dtype) ||
+        !rf_shape_equal(&p->index->shape, &vector) || p->index->dtype != RF_I32)
+        return rf_fail(err, RF_EINVAL,
+                       "'%s' needs floating u (rows, n), v (n, cols) and omega "
+                       "(n), and an I32 index (n)",
+                       name);
+    const int32_t *index = p->index->data;
+    for (size_t i = 0; i < n; i++)
+        if (index[i] <= (i ? index[i - 1] : -1) ||
+            (size_t)index[i] >= rf_min(rows, cols))
+            return rf_fail(err, RF_EINVAL,
+                           "'%s.index' must ascend from 0 or more to below %zu",
+                           name, rf_min(rows, cols));
+
+    rf_tensor *t, like = {.name = name,
+                          .role = RF_ROLE_FACTOR,
+                          .shape = {2, {rows, cols}}};
+    RF_TRY(rf_model_add(&t, model, &like, n, err));
+    memcpy(rf_tensor_u(t), p->u->data, rf_tensor_bytes(p->u, 0));
+    memcpy(rf_tensor_v(t), p->v->data, rf_tensor_bytes(p->v, 0));
+    memcpy(t->omega, p->omega->data, n * sizeof *t->omega);
+    memcpy(t->index, index, n * sizeof *t->index);
+    return RF_OK;
+}
+
+/* Takes the values of `from` over, where copying would double the peak. */
+static rf_status add_whole(rf_model *model, rf_tensor *from, rf_error *err)
+{
+    rf_tensor *t, empty = *from;
+    empty.shape = (rf_shape){1, {0}};
+    RF_TRY(rf_model_add(&t, model, &empty, 0, err));
+    free(t->data);
+    t->data = from->data;
+    t->shape = from->shape;
+    from->data = NULL;
+    if (rf_text_ends_with(t->name, "running_mean") ||
+        rf_text_ends_with(t->name, "running_var"))
+        t->role = RF_ROLE_BUFFER;
+    return RF_OK;
+}
+
+static rf_status gather_tensors(rf_model *model, rf_model *file, rf_error *err)
+{
+    for (rf_tensor *t = file->tensors; t < file->tensors + file->count; t++) {
+        char stem[1024];
+        parts p;
+        if (!find_parts(&p, stem, sizeof stem, file, t))
+            RF_TRY(add_whole(model, t, err));
+        else if (t == p.u)
+            RF_TRY(add_terms(model, stem, &p, err));
+    }
+    return RF_OK;
+}
+
+/* A key that is no tensor, with a value that is one, names a tie. */
+static rf_status gather_metadata(rf_model *model, const rf_model *file,
+                                 rf_error *err)
+{
+    for (size_t i = 0; i < file->keys.count; i++) {
+        const char *key = file->keys.items[i], *value = file->values.items[i];
+        rf_tensor *stored =
+            strchr(key, '.') ? rf_model_find(model, value) : NULL;
+        if (stored && !rf_model_find(model, key))
+            RF_TRY(rf_strings_add(&stored->ties, key, err));
+        else if (strcmp(key, RF_KEY_TENSORS) != 0)
+            RF_TRY(rf_model_set(model, key, value, err));
+    }
+    return RF_OK;
+}
+
+static int word_at(const json_t *record, const char *key,
+                   const char *const *words)
+{
+    const char *word = json_string_value(json_object_get(record, key));
+    return word ? rf_word_index(words, word) : -1;
+}
+
+/* Other tools edit tensors and copy the metadata along, so a record counts only
+ * as far as it still fits. Returns whether its role did. */
+static bool apply_record(rf_tensor *t, const json_t *record)
+{
+    const json_t *dims = json_object_get(record, "shape");
+    rf_tensor recorded = {.shape.rank =
+                              rf_min(json_array_size(dims), RF_MAX_DIMS)};
+    for (size_t i = 0; i < recorded.shape.rank; i++)
+        recorded.shape.dims[i] =
+            (size_t)json_integer_value(json_array_get(dims, i));
+    if (t->terms && recorded.shape.rank >= 2 &&
+        rf_tensor_rows(&recorded) == rf_tensor_rows(t) &&
+        rf_tensor_cols(&recorded) == rf_tensor_cols(t))
+        t->shape = recorded.shape;
+
+    int dtype = word_at(record, "dtype", rf_dtype_names);
+    if (t->dtype == RF_F32 && dtype >= 0 && rf_dtype_is_float((rf_dtype)dtype))
+        t->dtype = (rf_dtype)dtype;
+
+    int role = word_at(record, "role", rf_role_names);
+    if (role < 0 || (role == RF_ROLE_FACTOR && !rf_tensor_is_matrix(t)))
+        return false;
+    if (!t->terms && rf_dtype_is_float(t->dtype))
+        t->role = (rf_role)role;
+    return true;
+}
+
+static rf_status apply_records(rf_model *model, const char *text, rf_error *err)
+{
+    json_error_t why;
+    json_t *all = json_loads(text, 0, &why);
+    if (!all)
+        return rf_fail(err, RF_EINVAL,
+                       "its " RF_KEY_TENSORS " metadata are damaged: %s",
+                       why.text);
+    const json_t *records = json_object_get(all, "tensors");
+    rf_strings order = {0};
+    rf_status st = RF_OK;
+    for (size_t i = 0; st == RF_OK && i < json_array_size(records); i++) {
+        const json_t *record = json_array_get(records, i);
+        const char *name = json_string_value(json_object_get(record, "name"));
+        rf_tensor *t = name ? rf_model_find(model, name) : NULL;
+        if (t && apply_record(t, record))
+            st = rf_strings_add(&order, t->name, err);
+    }
+    if (st == RF_OK)
+        st = rf_model_reorder(model, &order, err);
+    model->roles_chosen =
+        model->ordered && json_is_true(json_object_get(all, "roles_chosen"));
+    model->ordered &= json_is_true(json_object_get(all, "ordered"));
+    rf_strings_clear(&order);
+    json_decref(all);
+    return st;
+}
+
+static rf_status interpret(rf_model *model, rf_model *file, rf_error *err)
+{
+    const char *format = rf_model_get(file, RF_KEY_FORMAT);
+    uint64_t version = 0;
+    if (format &&
+        (!rf_parse_count(&version, format) || version > RF_CHECKPOINT_FORMAT))
+        return rf_fail(err, RF_EINVAL,
+                       "it has format '%s', and this Refract reads up to %d; "
+                       "upgrade Refract",
+                       format, RF_CHECKPOINT_FORMAT);
+    RF_TRY(gather_tensors(model, file, err));
+    const char *records = rf_model_get(file, RF_KEY_TENSORS);
+    if (records)
+        RF_TRY(apply_records(model, records, err));
+    return gather_metadata(model, file, err);
+}
+
+rf_status rf_checkpoint_read(rf_model **out, const char *path, rf_error *err)
+{
+    rf_model *file, *model = NULL;
+    RF_TRY(rf_safetensors_read(&file, path, err));
+    rf_status st = rf_model_create(&model, err);
+    if (st == RF_OK)
+        st = interpret(model, file, err);
+    rf_model_destroy(file);
+    if (st != RF_OK) {
+        rf_model_destroy(model);
+        return rf_fail_in(err, st, "%s", path);
+    }
+    *out = model;
+    return RF_OK;
+}

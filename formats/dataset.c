@@ -1,0 +1,138 @@
+#include "formats/dataset.h"
+
+#include <stdio.h>
+#include <string.h>
+#include <zlib.h>
+
+#include "core/memory.h"
+
+rf_extent_label rf_extent_describe(rf_extent e)
+{
+    rf_extent_label label;
+    snprintf(label.text, sizeof label.text, "%zux%zux%zu", e.channels, e.height,
+             e.width);
+    return label;
+}
+
+static bool is_within_limits(rf_extent e)
+{
+    size_t values = rf_mul(e.channels, rf_mul(e.height, e.width));
+    return values > 0 && values <= RF_MAX_EXAMPLE_VALUES;
+}
+
+rf_status rf_extent_parse(rf_extent *out, const char *text, rf_error *err)
+{
+    rf_strings words = {0};
+    rf_status st = rf_strings_split(&words, text, 'x', err);
+    uint64_t sizes[3] = {1, 1, 1};
+    bool sound = words.count == 1 || words.count == 3;
+    for (size_t i = 0; sound && i < words.count; i++)
+        sound = rf_parse_count(&sizes[i], words.items[i]) &&
+                sizes[i] <= RF_MAX_EXAMPLE_VALUES;
+    rf_strings_clear(&words);
+    rf_extent e = {(size_t)sizes[0], (size_t)sizes[1], (size_t)sizes[2]};
+    if (st == RF_OK && (!sound || !is_within_limits(e)))
+        st = rf_fail(
+            err, RF_EINVAL,
+            "'%s' is not a shape such as 3x32x32, of at most %zu values", text,
+            RF_MAX_EXAMPLE_VALUES);
+    if (st == RF_OK)
+        *out = e;
+    return st;
+}
+
+rf_status rf_dataset_create(rf_dataset **out, size_t count, rf_extent extent,
+                            bool as_bytes, rf_error *err)
+{
+    size_t size = as_bytes ? 1 : sizeof(float);
+    if (count == 0)
+        return rf_fail(err, RF_EINVAL, "there are no examples");
+    if (!is_within_limits(extent) || count > RF_MAX_EXAMPLES ||
+        (uint64_t)count * rf_extent_values(extent) * size > RF_MAX_DATA_BYTES)
+        return rf_fail(err, RF_EINVAL,
+                       "%zu examples of %s are outside the limits of 1 to %zu "
+                       "values each and %d GiB in all",
+                       count, rf_extent_describe(extent).text,
+                       RF_MAX_EXAMPLE_VALUES, (int)(RF_MAX_DATA_BYTES >> 30));
+
+    rf_dataset *data = rf_calloc(1, sizeof *data);
+    if (!data)
+        return rf_fail_nomem(err);
+    void *values = rf_malloc(count, rf_extent_values(extent) * size);
+    data->count = count;
+    data->extent = extent;
+    data->bytes = as_bytes ? values : NULL;
+    data->reals = as_bytes ? NULL : values;
+    data->labels = rf_malloc(count, sizeof *data->labels);
+    if (!values || !data->labels) {
+        rf_dataset_destroy(data);
+        return rf_fail_nomem(err);
+    }
+    *out = data;
+    return RF_OK;
+}
+
+void rf_dataset_destroy(rf_dataset *data)
+{
+    if (!data)
+        return;
+    free(data->bytes);
+    free(data->reals);
+    free(data->labels);
+    rf_strings_clear(&data->classes);
+    free(data);
+}
+
+static rf_status match_classes(uint32_t *places, const rf_strings *own,
+                               const rf_strings *classes, rf_error *err)
+{
+    /* The lists are usually in the same order, so each search goes on from the
+     * last match. */
+    size_t at = 0;
+    for (size_t i = 0; i < own->count; i++) {
+        size_t tried = 0;
+        for (; tried < classes->count &&
+               strcmp(classes->items[at], own->items[i]) != 0;
+             tried++)
+            at = (at + 1) % classes->count;
+        if (tried == classes->count)
+            return rf_fail(err, RF_EINVAL,
+                           "the class '%s' is not among the model's %zu, which "
+                           "begin with '%s'",
+                           own->items[i], classes->count,
+                           classes->count ? classes->items[0] : "");
+        places[i] = (uint32_t)at;
+    }
+    return RF_OK;
+}
+
+rf_status rf_dataset_relabel(rf_dataset *data, const rf_strings *classes,
+                             rf_error *err)
+{
+    rf_strings names = {0};
+    uint32_t *places = rf_calloc(data->classes.count, sizeof *places);
+    rf_status st = places ? match_classes(places, &data->classes, classes, err)
+                          : rf_fail_nomem(err);
+    if (st == RF_OK)
+        st = rf_strings_add_all(&names, classes, err);
+    if (st == RF_OK) {
+        for (size_t i = 0; i < data->count; i++)
+            data->labels[i] = places[data->labels[i]];
+        rf_strings old = data->classes;
+        data->classes = names;
+        names = old;
+    }
+    rf_strings_clear(&names);
+    free(places);
+    return st;
+}
+
+uint32_t rf_dataset_fingerprint(const rf_dataset *data)
+{
+    size_t values = data->count * rf_extent_values(data->extent);
+    uLong crc = crc32_z(0, (const Bytef *)data->labels,
+                        data->count * sizeof *data->labels);
+    return (uint32_t)(data->bytes ? crc32_z(crc, data->bytes, values)
+                                  : crc32_z(crc, (const Bytef *)data->reals,
+                                            values * sizeof(float)));
+}

@@ -1,0 +1,48 @@
+#include "formats/json.h"
+
+#include <math.h>
+
+json_t *rf_json_append(json_t *array, json_t *item)
+{
+    if (json_array_append_new(array, item) == 0)
+        return array;
+    json_decref(array);
+    return NULL;
+}
+
+json_t *rf_json_set(json_t *object, const char *key, json_t *value)
+{
+    if (json_object_set_new(object, key, value) == 0)
+        return object;
+    json_decref(object);
+    return NULL;
+}
+
+json_t *rf_json_of_strings(const rf_strings *list)
+{
+    json_t *array = json_array();
+    for (size_t i = 0; i < list->count; i++)
+        array = rf_json_append(array, json_string(list->items[i]));
+    return array;
+}
+
+json_t *rf_json_of_shape(const rf_shape *shape)
+{
+    json_t *array = json_array();
+    for (size_t i = 0; i < shape->rank; i++)
+        array = rf_json_append(array, json_integer((json_int_t)shape->dims[i]));
+    return array;
+}
+
+json_t *rf_json_of_real(double value)
+{
+    return isfinite(value) ? json_real(value) : json_null();
+}
+
+char *rf_json_finish(json_t *value)
+{
+    /* Ten digits tell float32 values apart, and print 0.1 as 0.1. */
+    char *text = json_dumps(value, JSON_REAL_PRECISION(10));
+    json_decref(value);
+    return text;
+}

@@ -1,0 +1,22 @@
+/* The safetensors container: a length, a JSON header and the tensors' bytes.
+ * checkpoint.h adds what Refract records in one. */
+#ifndef RF_FORMATS_SAFETENSORS_H
+#define RF_FORMATS_SAFETENSORS_H
+
+#include "core/model.h"
+
+#define RF_SAFETENSORS_MAX_HEADER 100000000
+#define RF_SAFETENSORS_MAX_TENSORS 200000
+#define RF_SAFETENSORS_MAX_METADATA 4096 /* keys */
+
+/* Floating tensors come back as RF_ROLE_DENSE and the others as buffers, in the
+ * order of their data. */
+rf_status rf_safetensors_read(rf_model **out, const char *path, rf_error *err);
+
+/* Writes `count` whole tensors, each in its `dtype`, with the metadata of
+ * `described`. The file appears whole or not at all. */
+rf_status rf_safetensors_write(const char *path, const rf_tensor *tensors,
+                               size_t count, const rf_model *described,
+                               rf_error *err);
+
+#endif

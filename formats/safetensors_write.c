@@ -1,0 +1,88 @@
+#include <string.h>
+
+#include "core/file.h"
+#include "core/memory.h"
+#include "formats/json.h"
+#include "formats/safetensors.h"
+
+/* Sorted keys, so that the bytes do not depend on how the model came about. */
+static char *make_header(const rf_tensor *const *order, size_t count,
+                         const rf_model *described)
+{
+    json_t *metadata = json_object();
+    for (size_t i = 0; i < described->keys.count; i++)
+        metadata = rf_json_set(metadata, described->keys.items[i],
+                               json_string(described->values.items[i]));
+    json_t *header = rf_json_set(json_object(), "__metadata__", metadata);
+
+    json_int_t begin = 0;
+    for (size_t i = 0; i < count; i++) {
+        const rf_tensor *t = order[i];
+        json_int_t end = begin + (json_int_t)(rf_tensor_values(t, 0) *
+                                              rf_dtype_size(t->dtype));
+        header = rf_json_set(header, t->name,
+                             json_pack("{ss so s[II]}", "dtype",
+                                       rf_dtype_names[t->dtype], "shape",
+                                       rf_json_of_shape(&t->shape),
+                                       "data_offsets", begin, end));
+        begin = end;
+    }
+    char *text = json_dumps(header, JSON_COMPACT | JSON_SORT_KEYS);
+    json_decref(header);
+    return text;
+}
+
+static rf_status write_values(rf_draft *draft, const rf_tensor *t,
+                              rf_error *err)
+{
+    size_t count = rf_tensor_values(t, 0), size = rf_dtype_size(t->dtype);
+    if (t->dtype == RF_F32 || !rf_dtype_is_float(t->dtype))
+        return rf_draft_write(draft, t->data, count * size, err);
+    char chunk[32768];
+    for (size_t done = 0, step; done < count; done += step) {
+        step = rf_min(count - done, sizeof chunk / size);
+        rf_dtype_encode(chunk, (const float *)t->data + done, t->dtype, step);
+        RF_TRY(rf_draft_write(draft, chunk, step * size, err));
+    }
+    return RF_OK;
+}
+
+static rf_status write_contents(rf_draft *draft, const char *header,
+                                const rf_tensor *const *order, size_t count,
+                                rf_error *err)
+{
+    size_t length = strlen(header);
+    uint64_t padded = rf_round_up(length, 8);
+    RF_TRY(rf_draft_write(draft, &padded, sizeof padded, err));
+    RF_TRY(rf_draft_write(draft, header, length, err));
+    RF_TRY(rf_draft_write(draft, "       ", (size_t)padded - length, err));
+    for (size_t i = 0; i < count; i++)
+        RF_TRY(write_values(draft, order[i], err));
+    return RF_OK;
+}
+
+rf_status rf_safetensors_write(const char *path, const rf_tensor *tensors,
+                               size_t count, const rf_model *described,
+                               rf_error *err)
+{
+    /* Widest types first, which leaves every tensor aligned. */
+    const rf_tensor **order = rf_malloc(count, sizeof(const rf_tensor *));
+    if (!order)
+        return rf_fail_nomem(err);
+    size_t placed = 0;
+    for (size_t size = 8; size > 0; size /= 2)
+        for (size_t i = 0; i < count; i++)
+            if (rf_dtype_size(tensors[i].dtype) == size)
+                order[placed++] = &tensors[i];
+
+    char *header = make_header(order, placed, described);
+    rf_draft draft;
+    rf_status st =
+        header ? rf_draft_open(&draft, path, err) : rf_fail_nomem(err);
+    if (st == RF_OK)
+        st = rf_draft_close(
+            &draft, write_contents(&draft, header, order, placed, err), err);
+    free(header);
+    free(order);
+    return st;
+}

@@ -1,0 +1,37 @@
+/* Reading a file from start to end, through gzip if it is compressed. */
+#ifndef RF_FORMATS_SOURCE_H
+#define RF_FORMATS_SOURCE_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#include "core/error.h"
+
+typedef struct rf_source rf_source;
+
+/* `path` must outlive the source. Every error here names it. */
+rf_status rf_source_open(rf_source **out, const char *path, rf_error *err);
+void rf_source_close(rf_source *source);
+
+/* Fails as truncated, at once, if the file cannot hold `count` more bytes. A
+ * reader asks this before it allocates what a header claims. */
+rf_status rf_source_expect(const rf_source *source, uint64_t count,
+                           rf_error *err);
+
+/* Reads exactly `count` bytes. */
+rf_status rf_source_read(void *out, rf_source *source, size_t count,
+                         rf_error *err);
+
+/* Fails if anything is left, or if gzip's checksum is wrong. */
+rf_status rf_source_finish(rf_source *source, rf_error *err);
+
+/* Fails with "PATH is not EXPECTED", and says what it is instead if it is one
+ * of the things that commonly end up under a data file's name. */
+rf_status rf_source_misfit(const char *path, const char *expected,
+                           rf_error *err);
+
+/* A whole file of at most `limit` bytes, followed by a 0. */
+rf_status rf_source_slurp(char **out, size_t *length, const char *path,
+                          size_t limit, rf_error *err);
+
+#endif
