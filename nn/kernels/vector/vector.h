@@ -1,0 +1,84 @@
+/* The files of this folder are compiled once for each instruction set, with
+ * RF_ISA naming it and RF_LANES the floats in one of its vectors. */
+#ifndef RF_NN_KERNELS_VECTOR_VECTOR_H
+#define RF_NN_KERNELS_VECTOR_VECTOR_H
+
+#include <stdint.h>
+#include <string.h>
+
+#include "core/memory.h"
+#include "nn/kernels/kernels.h"
+
+#define LANES ((size_t)RF_LANES)
+_Static_assert(RF_LANES <= RF_SLACK, "a vector may overrun by all but a lane");
+
+/* RF_FOR_ISA(rf_gemm) is rf_gemm_avx2, and so on. */
+#define RF_PASTE(name, isa) name##_##isa
+#define RF_EXPAND_AND_PASTE(name, isa) RF_PASTE(name, isa)
+#define RF_FOR_ISA(name) RF_EXPAND_AND_PASTE(name, RF_ISA)
+
+void RF_FOR_ISA(rf_gemm)(const rf_gemm *g, float *workspace);
+void RF_FOR_ISA(rf_unfold)(float *patches, const float *image,
+                           const rf_window *w, float *padded);
+void RF_FOR_ISA(rf_fold)(float *image, const float *patches, const rf_window *w,
+                         bool accumulate);
+void RF_FOR_ISA(rf_norm_forward)(const rf_norm *n);
+void RF_FOR_ISA(rf_norm_backward)(const rf_norm_gradients *g, const rf_norm *n);
+
+/* For functions whose constant arguments must reach their loops. */
+#define INLINE static inline __attribute__((always_inline))
+
+typedef float vec
+    __attribute__((vector_size(4 * RF_LANES), aligned(4), may_alias));
+typedef int32_t mask __attribute__((vector_size(4 * RF_LANES)));
+
+INLINE vec load(const float *from)
+{
+    return *(const vec *)from;
+}
+
+INLINE void store(float *to, vec v)
+{
+    *(vec *)to = v;
+}
+
+/* Copies fewer than LANES floats, without a call or a loop. */
+INLINE void copy_short(float *to, const float *from, size_t count)
+{
+#pragma GCC unroll 4
+    for (size_t piece = LANES / 2; piece > 0; piece /= 2)
+        if (count & piece) {
+            memcpy(to, from, piece * sizeof *to);
+            to += piece;
+            from += piece;
+        }
+}
+
+/* These touch only `count` floats, at most LANES; the other lanes load as 0. */
+INLINE vec load_some(const float *from, size_t count)
+{
+    if (count == LANES)
+        return load(from);
+    float lanes[LANES] = {0};
+    copy_short(lanes, from, count);
+    return load(lanes);
+}
+
+INLINE void store_some(float *to, vec v, size_t count)
+{
+    if (count == LANES) {
+        store(to, v);
+        return;
+    }
+    float lanes[LANES];
+    store(lanes, v);
+    copy_short(to, lanes, count);
+}
+
+/* v, but 0 wherever `gate` is not positive. A NaN leaves the gate open. */
+INLINE vec gated(vec v, vec gate)
+{
+    return (vec)((mask)v & ~(mask)(gate <= 0));
+}
+
+#endif
