@@ -1,0 +1,167 @@
+# make          the program, at build/refract, and the two libraries
+# make run      train a small federation
+# make test     the whole suite; T=WORD runs the tests whose names hold WORD
+# make sanitize the suite under AddressSanitizer and UBSan
+# make lint     formatting, static analysis, types, and warnings as errors
+# make bench    speed beside PyTorch
+# make accuracy the accuracy table of docs/results.md
+#
+# Each installs the Debian packages that it needs, if any are missing.
+
+BUILD ?= build
+CFLAGS ?= -O2 -g
+ifeq ($(origin CC),default)
+CC := gcc
+endif
+
+WARNINGS := -Wall -Wextra -Wconversion -Wshadow -Wformat=2 -Wvla \
+            -Wmissing-prototypes -Wno-unused-parameter
+
+# These ask pkg-config only when a recipe runs, after the packages are in.
+PACKAGES := openblas lapacke jansson yaml-0.1 zlib libturbojpeg libpng libexif
+INCLUDES = -I. $(patsubst -I%,-isystem %,$(shell pkg-config --cflags $(PACKAGES)))
+LIBS = $(shell pkg-config --libs $(PACKAGES)) -lm -pthread
+
+# Only the vector kernels may fuse a multiply and an add: results elsewhere
+# must not depend on what the compiler felt like.
+LANGUAGE = -std=c11 -D_GNU_SOURCE $(INCLUDES) $(WARNINGS)
+COMPILE = $(CC) $(LANGUAGE) -ffp-contract=off -fno-math-errno -fPIC -pthread \
+          -MMD -MP $(CPPFLAGS) $(CFLAGS)
+LINK = $(CC) $(CFLAGS) $(LDFLAGS)
+
+say = @$(if $(V),,printf '  %-4s %s\n' $(1) $@;)$(if $(V),set -x;) mkdir -p $(@D);
+objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(wildcard $(1)))
+
+.DEFAULT_GOAL := all
+.DELETE_ON_ERROR:
+.SECONDARY:
+.SUFFIXES:
+MAKEFLAGS += --no-print-directory
+ifeq ($(MAKELEVEL)$(filter -j%,$(MAKEFLAGS)),0)
+MAKEFLAGS += -j$(shell nproc)
+endif
+
+# ---- The vector kernels, once for each instruction set ----------------------
+
+ISAS := base
+ISA_base := -DRF_LANES=4
+ISA_avx2 := -DRF_LANES=8 -mavx2 -mfma
+ISA_avx512 := -DRF_LANES=16 -mavx512f -mavx512vl -mfma
+ARCH ?= $(shell uname -m)
+ifeq ($(ARCH),x86_64)
+ISAS += avx2 avx512
+endif
+
+# AVX-512's sixteen lanes on any processor, so that tests reach that code.
+ISA_wide := -DRF_LANES=16 -Wno-psabi
+
+VECTOR_SOURCES := $(wildcard nn/kernels/vector/*.c)
+vector_objects = $(VECTOR_SOURCES:nn/kernels/vector/%.c=$(BUILD)/obj/$(1)/%.o)
+isa_flags = $(ISA_$(1)) -DRF_ISA=$(1) -DRF_ISA_NAME='"$(1)"'
+
+define isa_rule
+$$(BUILD)/obj/$(1)/%.o: nn/kernels/vector/%.c Makefile | setup-build
+	$$(call say,CC) $$(COMPILE) -ffp-contract=fast $$(call isa_flags,$(1)) -c $$< -o $$@
+endef
+$(foreach isa,$(ISAS) wide,$(eval $(call isa_rule,$(isa))))
+
+# ---- Libraries and the program ----------------------------------------------
+
+# What a device links: no BLAS, and no image decoders.
+DEVICE_FORMATS := $(addprefix formats/,checkpoint_*.c dataset.c json.c \
+                  safetensors_*.c scaling.c source.c yaml.c)
+DEVICE := $(call objects,core/*.c nn/*.c nn/kernels/*.c client/*.c $(DEVICE_FORMATS)) \
+          $(foreach isa,$(ISAS),$(call vector_objects,$(isa)))
+SERVER := $(filter-out $(DEVICE),$(call objects,formats/*.c backends/*.c \
+          spectral/*.c sampling/*.c aggregation/*.c server/*.c))
+ARCHIVES := $(BUILD)/librefract-server.a $(BUILD)/librefract.a
+
+.PHONY: all
+all: $(BUILD)/refract
+
+$(BUILD)/obj/%.o: %.c Makefile | setup-build
+	$(call say,CC) $(COMPILE) -c $< -o $@
+
+$(BUILD)/obj/nn/builtin.o: $(wildcard nn/models/*.yaml)
+
+$(BUILD)/librefract.a: $(DEVICE)
+$(BUILD)/librefract-server.a: $(SERVER)
+$(ARCHIVES):
+	$(call say,AR) rm -f $@; $(AR) rcs $@ $^
+
+$(BUILD)/refract: $(call objects,cli/*.c) $(ARCHIVES)
+	$(call say,LD) $(LINK) $^ $(LIBS) -o $@
+
+.PHONY: run
+run: $(BUILD)/refract | setup-data
+	$(BUILD)/refract simulate examples/fashion-mnist.yaml
+
+# ---- Tests ------------------------------------------------------------------
+
+C_TESTS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/test_*.c))
+WRAPPED := posix_memalign write fsync rename
+
+$(BUILD)/tests/test_kernels: $(call vector_objects,wide)
+$(BUILD)/tests/%: $(BUILD)/obj/tests/%.o $(call objects,tests/support/*.c) $(ARCHIVES)
+	$(call say,LD) $(LINK) $(WRAPPED:%=-Wl,--wrap=%) $^ $(LIBS) -lcmocka -o $@
+
+.PHONY: test test-programs sanitize
+test-programs: $(BUILD)/refract $(C_TESTS)
+
+test: test-programs | setup-data setup-python
+	@REFRACT_BUILD=$(BUILD) .venv/bin/pytest $(if $(T),-k '$(T)')
+
+sanitize:
+	$(MAKE) test BUILD=build/sanitize CFLAGS='-O1 -g -fno-omit-frame-pointer \
+	    -fsanitize=address,undefined -fno-sanitize-recover=all'
+
+# ---- Lint -------------------------------------------------------------------
+
+C_FOLDERS := core backends formats nn nn/kernels nn/kernels/vector spectral \
+             sampling aggregation client server cli tests tests/support bench
+C_FILES := $(wildcard $(C_FOLDERS:%=%/*.c))
+H_FILES := $(wildcard $(C_FOLDERS:%=%/*.h))
+
+build/tidy/%.ok: %.c $(H_FILES) .clang-tidy | setup-lint
+	$(call say,TIDY) clang-tidy --quiet $< -- $(LANGUAGE) $(call isa_flags,base) \
+	    > $@ 2>&1 || { cat $@; exit 1; }
+
+.PHONY: lint format
+lint: $(C_FILES:%.c=build/tidy/%.ok) | setup-lint setup-python
+	@clang-format --dry-run --Werror $(C_FILES) $(H_FILES) && echo 'clang-format: clean'
+	$(MAKE) test-programs build/strict/bench/bench BUILD=build/strict CFLAGS='-O2 -Werror'
+	.venv/bin/ruff check
+	.venv/bin/ruff format --check
+	.venv/bin/mypy
+
+format: | setup-lint setup-python
+	@clang-format -i $(C_FILES) $(H_FILES)
+	.venv/bin/ruff format
+
+# ---- Measurements -----------------------------------------------------------
+
+$(BUILD)/bench/bench: $(call objects,bench/*.c) $(ARCHIVES)
+	$(call say,LD) $(LINK) $^ $(LIBS) -o $@
+
+.PHONY: bench accuracy
+bench: $(BUILD)/bench/bench | setup-python
+	.venv/bin/python -m bench.compare $<
+
+accuracy: $(BUILD)/refract | setup-data setup-python
+	.venv/bin/python -m bench.accuracy $<
+
+# ---- Set-up -----------------------------------------------------------------
+
+.PHONY: setup-build setup-data setup-lint setup-python docs clean
+setup-build:
+	@scripts/setup.sh build
+setup-data setup-lint setup-python: setup-%: setup-build
+	@scripts/setup.sh $*
+
+docs: $(BUILD)/refract
+	$(BUILD)/refract help --markdown > docs/commands.md
+
+clean:
+	rm -rf build
+
+-include $(shell find $(BUILD)/obj -name '*.d' 2>/dev/null)

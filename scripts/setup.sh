@@ -1,0 +1,67 @@
+#!/bin/sh
+# Installs what one part of the work needs, if it is missing:
+#   build   the compiler and the libraries
+#   data    Fashion-MNIST
+#   lint    clang-format and clang-tidy
+#   python  .venv, with PyTorch and the test tools
+# REFRACT_NO_SETUP=1 skips it, for people who install these their own way.
+set -eu
+cd "$(dirname "$0")/.."
+[ -z "${REFRACT_NO_SETUP:-}" ] || exit 0
+
+# make runs several of these at once, and apt will not wait for itself.
+exec 9<"scripts/setup.sh"
+flock 9
+
+install_packages() {
+    if ! command -v dpkg-query >/dev/null; then
+        echo "setup: this is not Debian; install the equivalents of: $*" >&2
+        echo "setup: and then set REFRACT_NO_SETUP=1" >&2
+        exit 1
+    fi
+    missing=
+    for package; do
+        dpkg-query -W -f '${db:Status-Status}\n' "$package" 2>/dev/null |
+            grep -qx installed || missing="$missing $package"
+    done
+    [ -n "$missing" ] || return 0
+
+    echo "setup: installing$missing" >&2
+    as_root=
+    if [ "$(id -u)" -ne 0 ]; then
+        if ! command -v sudo >/dev/null; then
+            echo "setup: no sudo here; as root, run: apt-get install$missing" >&2
+            exit 1
+        fi
+        as_root=sudo
+    fi
+    $as_root apt-get update -qq || echo "setup: using the old package lists" >&2
+    # shellcheck disable=SC2086 # a list of words
+    $as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y \
+        --no-install-recommends -o DPkg::Lock::Timeout=300 $missing >/dev/null
+}
+
+install_python() {
+    install_packages python3-venv
+    cmp -s requirements-dev.txt .venv/installed.txt && return 0
+    echo "setup: installing PyTorch and the test tools into .venv" >&2
+    [ -x .venv/bin/pip ] || /usr/bin/python3 -m venv .venv
+    .venv/bin/pip install --quiet --disable-pip-version-check --no-compile \
+        -r requirements-dev.txt
+    cp requirements-dev.txt .venv/installed.txt
+}
+
+case "${1:-}" in
+build)
+    install_packages gcc libc6-dev pkgconf libopenblas-pthread-dev \
+        liblapacke-dev libjansson-dev libyaml-dev zlib1g-dev \
+        libturbojpeg0-dev libpng-dev libexif-dev libcmocka-dev
+    ;;
+data) install_packages dataset-fashion-mnist ;;
+lint) install_packages clang-format clang-tidy ;;
+python) install_python ;;
+*)
+    echo "usage: $0 build|data|lint|python" >&2
+    exit 2
+    ;;
+esac

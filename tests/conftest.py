@@ -1,0 +1,56 @@
+"""Runs the C tests beside the Python ones, and ends with one line of totals."""
+
+import subprocess
+
+import pytest
+
+from tests.support.program import BUILD, ROOT
+
+
+class CFailure(Exception):
+    pass
+
+
+class CTest(pytest.Item):
+    def runtest(self):
+        done = subprocess.run(
+            [self.parent.program, self.name],
+            cwd=ROOT,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            errors="replace",
+            timeout=600,
+        )
+        if done.returncode != 0:
+            raise CFailure(f"exit status {done.returncode}\n{done.stdout}")
+        if "[  SKIPPED ]" in done.stdout:
+            pytest.skip(done.stdout)
+
+    def repr_failure(self, excinfo, style=None):
+        return str(excinfo.value)
+
+    def reportinfo(self):
+        return self.path, 0, self.name
+
+
+class CFile(pytest.File):
+    def collect(self):
+        self.program = BUILD / "tests" / self.path.stem
+        names = subprocess.check_output([self.program, "--list"], text=True)
+        return [CTest.from_parent(self, name=name) for name in names.split()]
+
+
+def pytest_collect_file(parent, file_path):
+    if file_path.match("test_*.c"):
+        return CFile.from_parent(parent, path=file_path)
+    return None
+
+
+def pytest_unconfigure(config):
+    reporter = config.pluginmanager.get_plugin("terminalreporter")
+    if reporter:
+        passed, failed, broken = (
+            len(reporter.stats.get(kind, [])) for kind in ("passed", "failed", "error")
+        )
+        print(f"{passed} passed, {failed + broken} failed")

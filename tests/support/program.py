@@ -1,0 +1,50 @@
+"""Runs the program as a user would."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = ROOT / os.environ.get("REFRACT_BUILD", "build")
+PROGRAM = BUILD / "refract"
+FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")
+
+
+def command_line(*words, **flags):
+    """Keyword arguments become flags: per_round=2 is --per-round 2."""
+    line = [str(PROGRAM), *map(str, words)]
+    for name, value in flags.items():
+        line.append("--" + name.replace("_", "-"))
+        if value is not True:
+            line.append(str(value))
+    return line
+
+
+def attempt(*words, how=None, **flags):
+    """`how` holds further arguments for subprocess.run."""
+    return subprocess.run(
+        command_line(*words, **flags),
+        capture_output=True,
+        text=True,
+        timeout=600,
+        **(how or {}),
+    )
+
+
+def refract(*words, **flags):
+    """Must succeed; returns the JSON result."""
+    done = attempt(*words, json=True, **flags)
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
+
+
+def refusal(*words, status=2, **flags):
+    """Must fail with one line that says why; returns that line."""
+    done = attempt(*words, **flags)
+    assert done.returncode == status, done.stderr
+    assert done.stdout == ""
+    errors = [x for x in done.stderr.splitlines() if x.startswith("refract: error: ")]
+    assert len(errors) == 1, done.stderr
+    assert done.stderr.endswith(errors[0] + "\n"), done.stderr
+    return errors[0]
