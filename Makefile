@@ -9,13 +9,14 @@
 # Each installs the Debian packages that it needs, if any are missing.
 
 BUILD ?= build
-CFLAGS ?= -O2 -g
+CFLAGS ?= -O3 -g
 ifeq ($(origin CC),default)
 CC := gcc
 endif
 
 WARNINGS := -Wall -Wextra -Wconversion -Wshadow -Wformat=2 -Wvla \
-            -Wmissing-prototypes -Wno-unused-parameter
+            -Wmissing-prototypes -Wno-unused-parameter \
+            -Wno-missing-field-initializers
 
 # These ask pkg-config only when a recipe runs, after the packages are in.
 PACKAGES := openblas lapacke jansson yaml-0.1 zlib libturbojpeg libpng libexif

@@ -39,6 +39,12 @@ static inline size_t rf_window_padded(const rf_window *w)
            w->channels;
 }
 
+/* The floats in its patch matrix. */
+static inline size_t rf_window_patches(const rf_window *w)
+{
+    return w->out_height * w->out_width * w->size * w->size * w->channels;
+}
+
 #define RF_NORM_EPSILON 1e-5
 
 /* Floats of scratch that the norm kernels need for each channel. */

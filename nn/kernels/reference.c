@@ -17,11 +17,6 @@ static void gemm(const rf_gemm *g, float *workspace)
         }
 }
 
-static size_t patch_count(const rf_window *w)
-{
-    return w->out_height * w->out_width * w->size * w->size * w->channels;
-}
-
 /* Finds where element `at` of the patch matrix comes from in the image;
  * false if it is padding. */
 static bool source_of(size_t *pixel, const rf_window *w, size_t at)
@@ -39,7 +34,7 @@ static bool source_of(size_t *pixel, const rf_window *w, size_t at)
 static void unfold(float *patches, const float *image, const rf_window *w,
                    float *padded)
 {
-    for (size_t at = 0, pixel; at < patch_count(w); at++)
+    for (size_t at = 0, pixel; at < rf_window_patches(w); at++)
         patches[at] = source_of(&pixel, w, at) ? image[pixel] : 0;
 }
 
@@ -49,7 +44,7 @@ static void fold(float *image, const float *patches, const rf_window *w,
     for (size_t i = 0; !accumulate && i < w->height * w->width * w->channels;
          i++)
         image[i] = 0;
-    for (size_t at = 0, pixel; at < patch_count(w); at++)
+    for (size_t at = 0, pixel; at < rf_window_patches(w); at++)
         if (source_of(&pixel, w, at))
             image[pixel] += patches[at];
 }

@@ -1,0 +1,25 @@
+/* The files of nn/models, embedded by the assembler. */
+#include "nn/architecture.h"
+
+#define EMBED(model)                                  \
+    __asm__(".pushsection .rodata\n"                  \
+            "rf_model_text_" #model ":\n"             \
+            ".incbin \"nn/models/" #model ".yaml\"\n" \
+            ".byte 0\n"                               \
+            ".popsection");                           \
+    extern const char rf_model_text_##model[]         \
+        __attribute__((visibility("hidden")))
+
+EMBED(mlp);
+EMBED(cnn);
+EMBED(resnet18);
+
+const char *const rf_builtin_names[] = {"mlp", "cnn", "resnet18", NULL};
+
+const char *rf_builtin_text(const char *name)
+{
+    const char *texts[] = {rf_model_text_mlp, rf_model_text_cnn,
+                           rf_model_text_resnet18};
+    int index = rf_word_index(rf_builtin_names, name);
+    return index < 0 ? NULL : texts[index];
+}

@@ -1,0 +1,48 @@
+/* Runs a program on one micro-batch. */
+#ifndef RF_NN_PASS_H
+#define RF_NN_PASS_H
+
+#include "nn/program.h"
+
+typedef struct {
+    const rf_program *program;
+    const rf_kernels *kernels;
+    float *weights;  /* (weight_floats); a pass only reads them */
+    float *gradient; /* (trained_floats), added to; NULL to go only forward */
+    float *arena;    /* (arena_floats) */
+    size_t samples;  /* at most the program's micro-batch */
+} rf_pass;
+
+/* NULL for RF_NO_BUFFER. */
+static inline float *rf_pass_buffer(const rf_pass *pass, size_t buffer)
+{
+    return buffer ? pass->arena + pass->program->buffers[buffer].offset : NULL;
+}
+
+static inline void rf_pass_gemm(const rf_pass *pass, rf_gemm product)
+{
+    pass->kernels->gemm(&product, rf_pass_buffer(pass, pass->program->gemm));
+}
+
+/* From the program's input to its logits, and back from its dlogits. Where a
+ * layer has terms, the gradient in U's place is that of A = diag(omega) U^T. */
+void rf_pass_forward(const rf_pass *pass);
+void rf_pass_backward(const rf_pass *pass);
+
+typedef struct {
+    double loss; /* cross-entropy, summed */
+    size_t correct;
+} rf_score;
+
+/* Adds the logits' score to `score`. If the program trains, sets dlogits to
+ * the gradient of `weight` times the summed loss. */
+void rf_pass_score(rf_score *score, const rf_pass *pass, const uint32_t *labels,
+                   double weight);
+
+/* The steps that have files of their own. */
+void rf_matrix_forward(const rf_pass *pass, const rf_step *s);
+void rf_matrix_backward(const rf_pass *pass, const rf_step *s);
+void rf_pooling_forward(const rf_pass *pass, const rf_step *s);
+void rf_pooling_backward(const rf_pass *pass, const rf_step *s);
+
+#endif

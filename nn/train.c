@@ -1,0 +1,139 @@
+#include "nn/train.h"
+
+#include <math.h>
+
+#include "core/memory.h"
+#include "nn/batch.h"
+#include "nn/optimizer.h"
+#include "nn/weights.h"
+
+static rf_status equip(rf_trainer *t, const rf_model *shard,
+                       const rf_kernels *kernels, rf_error *err)
+{
+    const rf_graph *graph = &t->network->graph;
+    size_t micro_batch = t->recipe.micro_batch ? t->recipe.micro_batch
+                                               : rf_program_micro_batch(graph);
+    RF_TRY(rf_program_create(&t->program, graph, shard,
+                             rf_min(micro_batch, t->recipe.batch), true, err));
+    t->pass = (rf_pass){
+        .program = t->program,
+        .kernels = kernels ? kernels : rf_kernels_available(0),
+        .weights = rf_weights_pack(t->program, shard),
+        .gradient = rf_calloc(t->program->trained_floats, sizeof(float)),
+        .arena = rf_calloc(t->program->arena_floats, sizeof(float)),
+    };
+    t->velocity = rf_calloc(t->program->trained_floats, sizeof *t->velocity);
+    t->labels = rf_malloc(t->program->micro_batch, sizeof *t->labels);
+    bool complete = t->pass.weights && t->pass.gradient && t->pass.arena &&
+                    t->velocity && t->labels;
+    return complete ? RF_OK : rf_fail_nomem(err);
+}
+
+rf_status rf_trainer_create(rf_trainer **out, const rf_network *network,
+                            const rf_model *shard, const rf_recipe *recipe,
+                            const rf_kernels *kernels, rf_error *err)
+{
+    rf_trainer *t = rf_calloc(1, sizeof *t);
+    if (!t)
+        return rf_fail_nomem(err);
+    t->network = network;
+    t->recipe = *recipe;
+    rf_status st = equip(t, shard, kernels, err);
+    if (st != RF_OK) {
+        rf_trainer_destroy(t);
+        return st;
+    }
+    *out = t;
+    return RF_OK;
+}
+
+void rf_trainer_destroy(rf_trainer *trainer)
+{
+    if (!trainer)
+        return;
+    rf_program_destroy(trainer->program);
+    free(trainer->pass.weights);
+    free(trainer->pass.gradient);
+    free(trainer->pass.arena);
+    free(trainer->velocity);
+    free(trainer->labels);
+    free(trainer);
+}
+
+double rf_trainer_gradient(rf_trainer *trainer, const rf_examples *batch,
+                           rf_random *random)
+{
+    rf_pass *pass = &trainer->pass;
+    rf_random *augment =
+        trainer->recipe.augment == RF_AUGMENT_FLIP_CROP ? random : NULL;
+    rf_score score = {0};
+    for (size_t first = 0; first < batch->count; first += pass->samples) {
+        rf_batch_load(pass, trainer->labels, batch, first,
+                      &trainer->network->scaling, augment);
+        rf_pass_forward(pass);
+        rf_pass_score(&score, pass, trainer->labels, 1 / (double)batch->count);
+        rf_pass_backward(pass);
+    }
+    rf_gradient_complete(pass, &trainer->recipe);
+    return score.loss / (double)batch->count;
+}
+
+rf_status rf_trainer_step(double *loss, rf_trainer *trainer,
+                          const rf_examples *batch, rf_random *random,
+                          rf_error *err)
+{
+    double mean = rf_trainer_gradient(trainer, batch, random);
+    if (!isfinite(mean) ||
+        !rf_optimizer_step(&trainer->pass, trainer->velocity, &trainer->recipe))
+        return rf_fail(err, RF_ENUMERIC, "training diverged at a rate of %g",
+                       trainer->recipe.rate);
+    *loss = mean;
+    return RF_OK;
+}
+
+static rf_status run_epoch(double *total, rf_trainer *trainer,
+                           const rf_examples *shuffled, rf_random *random,
+                           const atomic_bool *cancel, rf_error *err)
+{
+    for (size_t first = 0; first < shuffled->count;
+         first += trainer->recipe.batch) {
+        if (cancel && *cancel)
+            return rf_fail(err, RF_ECANCELLED, "interrupted");
+        rf_examples batch = {
+            shuffled->data, shuffled->indices + first,
+            rf_min(trainer->recipe.batch, shuffled->count - first)};
+        double loss;
+        RF_TRY(rf_trainer_step(&loss, trainer, &batch, random, err));
+        *total += loss * (double)batch.count;
+    }
+    return RF_OK;
+}
+
+rf_status rf_train(double *loss, rf_model *shard, const rf_network *network,
+                   const rf_examples *examples, const rf_recipe *recipe,
+                   rf_random random, const atomic_bool *cancel, rf_error *err)
+{
+    RF_TRY(rf_network_accepts(network, examples->data, err));
+    rf_trainer *trainer;
+    RF_TRY(rf_trainer_create(&trainer, network, shard, recipe, NULL, err));
+    uint32_t *order = rf_malloc(examples->count, sizeof *order);
+    rf_status st = order ? RF_OK : rf_fail_nomem(err);
+    for (size_t i = 0; order && i < examples->count; i++)
+        order[i] = (uint32_t)rf_examples_at(examples, i);
+
+    double total = 0;
+    for (size_t epoch = 0; st == RF_OK && epoch < recipe->epochs; epoch++) {
+        rf_random_shuffle(order, &random, examples->count);
+        st = run_epoch(&total, trainer,
+                       &(rf_examples){examples->data, order, examples->count},
+                       &random, cancel, err);
+    }
+    if (st == RF_OK) {
+        rf_weights_unpack(shard, trainer->program, trainer->pass.weights);
+        *loss =
+            total / fmax(1, (double)recipe->epochs * (double)examples->count);
+    }
+    free(order);
+    rf_trainer_destroy(trainer);
+    return st;
+}

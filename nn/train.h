@@ -1,0 +1,46 @@
+/* Trains a shard on a client's examples, on the calling thread. */
+#ifndef RF_NN_TRAIN_H
+#define RF_NN_TRAIN_H
+
+#include <stdatomic.h>
+
+#include "core/random.h"
+#include "nn/network.h"
+#include "nn/pass.h"
+#include "nn/recipe.h"
+
+/* All the memory that training needs; a step allocates nothing. */
+typedef struct {
+    const rf_network *network; /* borrowed */
+    rf_recipe recipe;
+    rf_program *program;
+    rf_pass pass;
+    float *velocity;
+    uint32_t *labels; /* (micro-batch) */
+} rf_trainer;
+
+/* Takes a copy of the shard's values. `kernels` NULL means the fastest. */
+rf_status rf_trainer_create(rf_trainer **out, const rf_network *network,
+                            const rf_model *shard, const rf_recipe *recipe,
+                            const rf_kernels *kernels, rf_error *err);
+void rf_trainer_destroy(rf_trainer *trainer);
+
+/* Leaves the completed gradient of the batch's mean loss in the trainer's pass,
+ * and returns that loss, without the decay. `random` drives augmentation. */
+double rf_trainer_gradient(rf_trainer *trainer, const rf_examples *batch,
+                           rf_random *random);
+
+/* The gradient, and then the optimiser's step. RF_ENUMERIC if it diverged. */
+rf_status rf_trainer_step(double *loss, rf_trainer *trainer,
+                          const rf_examples *batch, rf_random *random,
+                          rf_error *err);
+
+/* Runs the recipe's epochs, each in a new order, and puts the result in
+ * `shard`.
+ * `*loss` is the mean over every example seen. `cancel`, if not NULL, is looked
+ * at between steps. */
+rf_status rf_train(double *loss, rf_model *shard, const rf_network *network,
+                   const rf_examples *examples, const rf_recipe *recipe,
+                   rf_random random, const atomic_bool *cancel, rf_error *err);
+
+#endif

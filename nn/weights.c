@@ -1,0 +1,86 @@
+#include "nn/weights.h"
+
+#include "core/memory.h"
+
+/* One description of the layouts serves both directions. */
+typedef struct {
+    float *packed;
+    bool packing;
+} mover;
+
+/* Moves `count` values that are contiguous when packed and `stride` apart in
+ * the shard. */
+static void move(mover m, size_t offset, float *plain, size_t stride,
+                 size_t count)
+{
+    float *packed = m.packed + offset;
+    for (size_t i = 0; m.packing && i < count; i++)
+        packed[i] = plain[i * stride];
+    for (size_t i = 0; !m.packing && i < count; i++)
+        plain[i * stride] = packed[i];
+}
+
+/* V is (thin, channels, taps) in the shard. Packed, it is (thin, taps,
+ * channels), or for kn2row (taps, thin, channels) with the taps reversed. */
+static void move_matrix(mover m, const rf_step *s, const rf_tensor *t)
+{
+    const rf_matrix *matrix = &s->matrix;
+    size_t channels = s->in.channels, taps = matrix->taps;
+    for (size_t row = 0; row < matrix->thin; row++)
+        for (size_t tap = 0; tap < taps; tap++) {
+            size_t place = matrix->method == RF_KN2ROW
+                               ? (taps - 1 - tap) * matrix->thin + row
+                               : row * taps + tap;
+            move(m, s->weights[RF_WEIGHT] + place * channels,
+                 rf_tensor_v(t) + row * channels * taps + tap, taps, channels);
+        }
+    for (size_t i = 0; i < matrix->terms; i++)
+        move(m, matrix->u + i * s->out.channels, rf_tensor_u(t) + i,
+             matrix->terms, s->out.channels);
+}
+
+static void move_all(mover m, const rf_program *program, const rf_model *shard)
+{
+    for (const rf_step *s = program->steps;
+         s < program->steps + program->step_count; s++)
+        for (rf_parameter which = RF_WEIGHT;
+             which <= RF_BIAS && rf_step_has(s, which); which++) {
+            const rf_tensor *t = &shard->tensors[s->tensors[which]];
+            if (t->shape.rank > 1)
+                move_matrix(m, s, t);
+            else
+                move(m, s->weights[which], t->data, 1, s->out.channels);
+            if (m.packing && t->terms)
+                move(m, s->matrix.omega, t->omega, 1, t->terms);
+        }
+}
+
+float *rf_weights_pack(const rf_program *program, const rf_model *shard)
+{
+    float *weights = rf_calloc(program->weight_floats, sizeof *weights);
+    if (weights) {
+        move_all((mover){weights, true}, program, shard);
+        rf_weights_derive(weights, program);
+    }
+    return weights;
+}
+
+void rf_weights_unpack(rf_model *shard, const rf_program *program,
+                       const float *values)
+{
+    move_all((mover){(float *)values, false}, program, shard);
+}
+
+void rf_weights_derive(float *weights, const rf_program *program)
+{
+    for (const rf_step *s = program->steps;
+         s < program->steps + program->step_count; s++) {
+        const rf_matrix *m = &s->matrix;
+        size_t outputs = s->out.channels;
+        for (size_t i = 0; i < m->terms; i++) {
+            float omega = weights[m->omega + i];
+            for (size_t at = i * outputs; at < (i + 1) * outputs; at++)
+                weights[m->a + at] = omega * weights[m->u + at];
+        }
+    }
+}

@@ -1,0 +1,17 @@
+/* Moves values between a shard, in PyTorch's layouts, and a program's. */
+#ifndef RF_NN_WEIGHTS_H
+#define RF_NN_WEIGHTS_H
+
+#include "nn/program.h"
+
+/* A new array of the program's `weight_floats`; NULL without memory. */
+float *rf_weights_pack(const rf_program *program, const rf_model *shard);
+
+/* `values` are trained weights, or anything laid out like them. */
+void rf_weights_unpack(rf_model *shard, const rf_program *program,
+                       const float *values);
+
+/* Brings each A = diag(omega) U^T up to date with its U. */
+void rf_weights_derive(float *weights, const rf_program *program);
+
+#endif
