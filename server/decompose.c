@@ -1,0 +1,214 @@
+/* From the engine's weights to spectra and plans. Owners decompose and share
+ * the values; every rank then draws the same terms from the same streams; and
+ * owners compute and share just those. */
+#include <math.h>
+#include <string.h>
+
+#include "core/memory.h"
+#include "sampling/deal.h"
+#include "server/engine.h"
+
+typedef struct {
+    const rf_engine *engine;
+    rf_spectrum *spectra; /* of the factor tensors that this rank owns */
+    size_t count;
+    double *values; /* of every factor tensor, with 0 past what was computed */
+    size_t *starts; /* by tensor, and one more: its place among those */
+    size_t *live;   /* by tensor */
+} decomposition;
+
+static void decomposition_clear(decomposition *d)
+{
+    for (size_t i = 0; i < d->count; i++)
+        rf_spectrum_clear(&d->spectra[i], d->engine->backend);
+    free(d->spectra);
+    free(d->values);
+    free(d->starts);
+    free(d->live);
+}
+
+static size_t layer_of(const decomposition *d, const rf_spectrum *s)
+{
+    return (size_t)(s->tensor - d->engine->model->tensors);
+}
+
+static rf_status make_room(decomposition *d, rf_error *err)
+{
+    const rf_model *model = d->engine->model;
+    d->spectra = rf_calloc(d->engine->owned_count, sizeof *d->spectra);
+    d->starts = rf_calloc(model->count + 1, sizeof *d->starts);
+    d->live = rf_calloc(model->count, sizeof *d->live);
+    if (!d->spectra || !d->starts || !d->live)
+        return rf_fail_nomem(err);
+    for (size_t i = 0; i < model->count; i++) {
+        const rf_tensor *t = &model->tensors[i];
+        d->starts[i + 1] =
+            d->starts[i] + (t->role == RF_ROLE_FACTOR ? rf_tensor_side(t) : 0);
+    }
+    d->values = rf_calloc(d->starts[model->count], sizeof *d->values);
+    return d->values ? RF_OK : rf_fail_nomem(err);
+}
+
+/* A randomized SVD covers its fraction, and at least the terms of `keep`. */
+static rf_status decompose_owned(decomposition *d, const rf_settings *settings,
+                                 uint64_t round, rf_keep keep, rf_error *err)
+{
+    const rf_engine *e = d->engine;
+    RF_TRY(make_room(d, err));
+    bool exact = settings->svd_fraction == 0;
+    rf_keep fraction = (rf_keep)lround(settings->svd_fraction * RF_KEEP_ALL);
+    rf_keep wanted = exact ? RF_KEEP_ALL : fraction > keep ? fraction : keep;
+    for (size_t i = 0; i < e->owned_count; i++) {
+        const rf_tensor *t = &e->model->tensors[e->owned[i]];
+        if (t->role == RF_ROLE_FACTOR)
+            d->spectra[d->count++] =
+                (rf_spectrum){t, e->weights[e->owned[i]].buffer,
+                              rf_keep_terms(wanted, rf_tensor_side(t))};
+    }
+    RF_TRY(exact ? rf_svd_exact(d->spectra, d->count, e->backend, err)
+                 : rf_svd_randomized(d->spectra, d->count, e->backend,
+                                     settings->seed, round, err));
+    for (const rf_spectrum *s = d->spectra; s < d->spectra + d->count; s++) {
+        memcpy(d->values + d->starts[layer_of(d, s)], s->values,
+               s->count * sizeof *s->values);
+        d->live[layer_of(d, s)] = s->live;
+    }
+    return RF_OK;
+}
+
+static rf_status decompose(decomposition *d, const rf_settings *settings,
+                           uint64_t round, rf_keep keep, rf_error *err)
+{
+    const rf_engine *e = d->engine;
+    rf_status st = decompose_owned(d, settings, round, keep, err);
+    rf_status agreed = rf_engine_agree(e, st, err);
+    if (st != RF_OK || agreed != RF_OK)
+        return st != RF_OK ? st : agreed;
+    for (size_t i = 0; i < e->model->count; i++) {
+        size_t side = d->starts[i + 1] - d->starts[i];
+        if (side == 0)
+            continue;
+        RF_TRY(rf_engine_share(e, i, d->values + d->starts[i],
+                               side * sizeof *d->values, err));
+        RF_TRY(rf_engine_share(e, i, &d->live[i], sizeof d->live[i], err));
+    }
+    return RF_OK;
+}
+
+rf_status rf_engine_spectra(double **out, const rf_engine *engine,
+                            rf_error *err)
+{
+    decomposition d = {.engine = engine};
+    rf_status st = decompose(&d, &(rf_settings){0}, 0, RF_KEEP_ALL, err);
+    if (st == RF_OK) {
+        *out = d.values;
+        d.values = NULL;
+    }
+    decomposition_clear(&d);
+    return st;
+}
+
+typedef struct {
+    const decomposition *d;
+    const rf_dealer *dealer;
+    rf_plan *plan;
+} dealing;
+
+static rf_status deal_layer(void *context, size_t layer, size_t worker,
+                            rf_error *err)
+{
+    const dealing *job = context;
+    const decomposition *d = job->d;
+    const rf_tensor *t = &d->engine->model->tensors[layer];
+    if (t->role != RF_ROLE_FACTOR)
+        return RF_OK;
+    return rf_deal_layer(&job->plan->layers[layer], job->dealer, t,
+                         d->values + d->starts[layer], d->live[layer], err);
+}
+
+static rf_status sample_terms(rf_plan *plan, const decomposition *d,
+                              const rf_dealer *dealer, rf_error *err)
+{
+    const rf_backend *backend = d->engine->backend;
+    RF_TRY(rf_pool_run(backend->pool, plan->layer_count, deal_layer,
+                       &(dealing){d, dealer, plan}, err));
+    rf_terms **terms = rf_malloc(d->count, sizeof(rf_terms *));
+    if (!terms)
+        return rf_fail_nomem(err);
+    for (size_t i = 0; i < d->count; i++)
+        terms[i] = &plan->layers[layer_of(d, &d->spectra[i])].terms;
+    rf_status st = rf_svd_terms(terms, d->spectra, d->count, backend, err);
+    free(terms);
+    return st;
+}
+
+static rf_status share_terms(const rf_plan *plan, const rf_engine *e,
+                             rf_error *err)
+{
+    for (size_t i = 0; i < plan->layer_count; i++) {
+        const rf_terms *terms = &plan->layers[i].terms;
+        const rf_tensor *t = &e->model->tensors[i];
+        if (terms->count == 0)
+            continue;
+        RF_TRY(rf_engine_share(
+            e, i, terms->u, terms->count * rf_tensor_rows(t) * sizeof *terms->u,
+            err));
+        RF_TRY(rf_engine_share(
+            e, i, terms->v, terms->count * rf_tensor_cols(t) * sizeof *terms->v,
+            err));
+    }
+    return RF_OK;
+}
+
+static rf_status fill_plan(rf_plan *plan, const rf_engine *engine,
+                           const rf_settings *settings, const rf_dealer *dealer,
+                           rf_error *err)
+{
+    rf_keep largest = 0;
+    for (size_t c = 0; c < plan->client_count; c++)
+        if (plan->keeps[c] < RF_KEEP_ALL && plan->keeps[c] > largest)
+            largest = plan->keeps[c];
+    if (largest == 0) /* everyone trains whole layers */
+        return RF_OK;
+
+    decomposition d = {.engine = engine};
+    rf_status st = decompose(&d, settings, dealer->round, largest, err);
+    if (st == RF_OK)
+        st = rf_engine_agree(engine, sample_terms(plan, &d, dealer, err), err);
+    decomposition_clear(&d);
+    return st == RF_OK ? share_terms(plan, engine, err) : st;
+}
+
+rf_status rf_engine_deal(rf_plan **out, const rf_engine *engine,
+                         const rf_settings *settings, uint64_t round,
+                         const rf_member *members, size_t count, rf_error *err)
+{
+    rf_dealer dealer = {settings->strategy,
+                        settings->sampler,
+                        settings->seed,
+                        round,
+                        members,
+                        count};
+    rf_plan *plan = NULL;
+    rf_status st = rf_engine_agree(
+        engine, rf_plan_create(&plan, engine->model, members, count, err), err);
+    if (st == RF_OK)
+        st = fill_plan(plan, engine, settings, &dealer, err);
+    if (st != RF_OK) {
+        rf_plan_destroy(plan);
+        return st;
+    }
+    *out = plan;
+    return RF_OK;
+}
+
+rf_status rf_engine_truncate(rf_model **out, const rf_engine *engine,
+                             rf_keep keep, rf_error *err)
+{
+    rf_plan *plan;
+    RF_TRY(rf_engine_deal(&plan, engine, &(rf_settings){.strategy = RF_TOP_N},
+                          0, &(rf_member){"", keep}, 1, err));
+    rf_status st = rf_shard_create(out, plan, engine->model, 0, err);
+    rf_plan_destroy(plan);
+    return st;
+}

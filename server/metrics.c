@@ -1,0 +1,53 @@
+#include "server/metrics.h"
+
+#include <math.h>
+
+rf_metrics rf_metrics_of(const rf_round *round, const rf_plan *plan,
+                         const rf_model *model)
+{
+    rf_metrics m = {.round = round->number};
+    double loss = 0, examples = 0;
+    for (size_t seat = 0; seat < round->count; seat++) {
+        rf_outcome outcome = round->outcomes[seat];
+        m.clients += outcome == RF_ACCEPTED;
+        m.bytes_down += rf_plan_bytes_down(plan, model, seat);
+        if (outcome != RF_DECLINED && outcome != RF_SILENT)
+            m.bytes_up += rf_plan_bytes_up(plan, model, seat);
+        if (isfinite(round->losses[seat])) {
+            loss += round->examples[seat] * round->losses[seat];
+            examples += round->examples[seat];
+        }
+    }
+    m.left_out = round->count - m.clients;
+    m.train_loss = examples > 0 ? loss / examples : NAN;
+    return m;
+}
+
+static json_t *add_score(json_t *object, const char *loss_key,
+                         const char *accuracy_key, rf_evaluation score)
+{
+    if (score.examples == 0)
+        return object;
+    object = rf_json_set(object, loss_key, rf_json_of_real(score.loss));
+    return rf_json_set(object, accuracy_key, rf_json_of_real(score.accuracy));
+}
+
+json_t *rf_metrics_add_scores(json_t *object, const rf_metrics *metrics)
+{
+    object = add_score(object, "test_loss", "test_accuracy", metrics->test);
+    return add_score(object, "validation_loss", "validation_accuracy",
+                     metrics->validation);
+}
+
+json_t *rf_metrics_json(const rf_metrics *metrics)
+{
+    json_t *line =
+        json_pack("{sI sI sI so sI sI sf}", "round", (json_int_t)metrics->round,
+                  "clients", (json_int_t)metrics->clients, "left_out",
+                  (json_int_t)metrics->left_out, "train_loss",
+                  rf_json_of_real(metrics->train_loss), "bytes_down",
+                  (json_int_t)metrics->bytes_down, "bytes_up",
+                  (json_int_t)metrics->bytes_up, "seconds",
+                  round(metrics->seconds * 1e6) / 1e6);
+    return rf_metrics_add_scores(line, metrics);
+}

@@ -1,0 +1,15 @@
+#include "server/settings.h"
+
+#include <math.h>
+
+const char *const rf_schedule_names[] = {"cosine", "constant", NULL};
+
+rf_recipe rf_settings_recipe(const rf_settings *settings, uint64_t round)
+{
+    rf_recipe recipe = settings->recipe;
+    if (settings->schedule == RF_COSINE)
+        recipe.rate *=
+            (1 + cos(M_PI * (double)(round - 1) / (double)settings->rounds)) /
+            2;
+    return recipe;
+}

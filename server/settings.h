@@ -1,0 +1,34 @@
+/* What decides the course of a run, besides its model and its data. */
+#ifndef RF_SERVER_SETTINGS_H
+#define RF_SERVER_SETTINGS_H
+
+#include "aggregation/aggregate.h"
+#include "nn/recipe.h"
+#include "sampling/sampler.h"
+#include "sampling/strategy.h"
+
+typedef enum { RF_COSINE, RF_CONSTANT } rf_schedule;
+
+extern const char *const rf_schedule_names[]; /* ends with NULL */
+
+typedef struct {
+    uint64_t seed;
+    size_t rounds;
+    size_t clients; /* to wait for before the first round */
+    size_t per_round;
+    uint64_t deadline_ms; /* from when the shards are ready; 0 for none */
+
+    double svd_fraction; /* of the spectrum, by randomized SVD; 0 for exact */
+    rf_strategy strategy;
+    rf_sampler_kind sampler;
+    rf_rule rule;
+    double capacity_weight;
+
+    rf_recipe recipe;
+    rf_schedule schedule;
+} rf_settings;
+
+/* The recipe with the rate of `round`, which counts from 1. */
+rf_recipe rf_settings_recipe(const rf_settings *settings, uint64_t round);
+
+#endif

@@ -1,0 +1,219 @@
+#include "server/simulator.h"
+
+#include <inttypes.h>
+
+#include "core/clock.h"
+#include "core/memory.h"
+
+typedef struct {
+    rf_status status;
+    rf_report report;
+    rf_error why;
+} answer;
+
+typedef struct {
+    const rf_simulation *simulation;
+    rf_coordinator *coordinator;
+    const rf_round *round;
+    rf_action next;
+
+    rf_plan *plan;
+    double opened_s;
+    size_t barren_rounds;
+
+    /* By seat. */
+    rf_model **shards;
+    answer *answers;
+    const rf_tensor **unsound;
+    double *examples;
+} simulator;
+
+/* Every member answers or declines, so simulated time never has to move. */
+static rf_status tell(simulator *s, rf_event event, rf_error *err)
+{
+    rf_action action;
+    RF_TRY(rf_coordinator_step(&action, s->coordinator, &event, err));
+    if (action != RF_ACTION_NONE)
+        s->next = action;
+    return RF_OK;
+}
+
+static void release_round(simulator *s)
+{
+    for (size_t seat = 0; s->plan && seat < s->plan->client_count; seat++) {
+        rf_model_destroy(s->shards[seat]);
+        s->shards[seat] = NULL;
+    }
+    rf_plan_destroy(s->plan);
+    s->plan = NULL;
+}
+
+static rf_status decompose(simulator *s, rf_error *err)
+{
+    const rf_simulation *sim = s->simulation;
+    if (sim->cancel && *sim->cancel)
+        return rf_fail(err, RF_ECANCELLED, "interrupted");
+    s->opened_s = rf_clock_seconds();
+    RF_TRY(rf_engine_deal(&s->plan, sim->engine, sim->settings,
+                          s->round->number, s->round->members, s->round->count,
+                          err));
+    return tell(s, (rf_event){.kind = RF_EVENT_DECOMPOSED}, err);
+}
+
+static rf_status train_member(void *context, size_t seat, size_t worker,
+                              rf_error *err)
+{
+    const simulator *s = context;
+    const rf_simulation *sim = s->simulation;
+    RF_TRY(rf_shard_create(&s->shards[seat], s->plan, sim->engine->model, seat,
+                           err));
+    rf_task task = {
+        .client = s->round->members[seat].name,
+        .seed = sim->settings->seed,
+        .round = s->round->number,
+        .recipe = rf_settings_recipe(sim->settings, s->round->number),
+        .shard = s->shards[seat],
+        .cancel = sim->cancel,
+    };
+    answer *a = &s->answers[seat];
+    *a = (answer){.why = {"it gave no reason"}};
+    a->status = sim->train(&a->report, &task,
+                           (char *)sim->contexts +
+                               s->round->clients[seat] * sim->context_size,
+                           &a->why);
+    if (a->status == RF_OK || a->status == RF_EDECLINED ||
+        a->status == RF_ENUMERIC)
+        return RF_OK;
+    *err = a->why;
+    return a->status == RF_ECANCELLED
+               ? a->status
+               : rf_fail_in(err, a->status, "%s", task.client);
+}
+
+static rf_status dispatch(simulator *s, rf_error *err)
+{
+    const rf_round *round = s->round;
+    RF_TRY(rf_pool_run(s->simulation->engine->backend->pool, round->count,
+                       train_member, s, err));
+    for (size_t seat = 0; seat < round->count; seat++) {
+        const answer *a = &s->answers[seat];
+        rf_event_kind kind =
+            a->status == RF_OK ? RF_EVENT_UPDATE : RF_EVENT_DECLINE;
+        RF_TRY(tell(s,
+                    (rf_event){.kind = kind,
+                               .round = round->number,
+                               .seat = seat,
+                               .report = a->report},
+                    err));
+    }
+    return RF_OK;
+}
+
+static rf_status fold(simulator *s, rf_error *err)
+{
+    const rf_simulation *sim = s->simulation;
+    rf_updates updates = rf_updates_in_memory(s->shards);
+    RF_TRY(rf_engine_measure(s->unsound, sim->engine, s->plan, &updates,
+                             s->round->examples, err));
+    for (size_t seat = 0; seat < s->round->count; seat++)
+        s->examples[seat] = s->unsound[seat] ? 0 : s->round->examples[seat];
+    RF_TRY(rf_engine_fold(sim->engine, sim->settings, s->plan, &updates,
+                          s->examples, err));
+    return tell(s, (rf_event){.kind = RF_EVENT_FOLDED, .unsound = s->unsound},
+                err);
+}
+
+static rf_error reason_left_out(const simulator *s, size_t seat)
+{
+    rf_error why = s->answers[seat].why;
+    if (s->round->outcomes[seat] == RF_EMPTY)
+        rf_error_set(&why, "it trained on no examples");
+    if (s->round->outcomes[seat] == RF_UNSOUND)
+        rf_error_set(&why, "its update of '%s' is not finite",
+                     s->unsound[seat]->name);
+    rf_error_prefix(&why, "round %" PRIu64 " leaves out %s", s->round->number,
+                    s->round->members[seat].name);
+    return why;
+}
+
+static rf_status account_for_members(simulator *s, const rf_metrics *metrics,
+                                     rf_error *err)
+{
+    const rf_observer *observer = &s->simulation->observer;
+    for (size_t seat = 0; seat < s->round->count; seat++)
+        if (s->round->outcomes[seat] != RF_ACCEPTED)
+            observer->warn(observer->context, reason_left_out(s, seat).message);
+
+    s->barren_rounds = metrics->clients ? 0 : s->barren_rounds + 1;
+    if (s->barren_rounds == RF_MAX_BARREN_ROUNDS)
+        return rf_fail(err, RF_ENUMERIC,
+                       "no usable update came in %d rounds; %s",
+                       RF_MAX_BARREN_ROUNDS, reason_left_out(s, 0).message);
+    if (s->barren_rounds) {
+        rf_error line;
+        rf_error_set(&line,
+                     "round %" PRIu64
+                     " has no usable update, so the model is unchanged",
+                     metrics->round);
+        observer->warn(observer->context, line.message);
+    }
+    return RF_OK;
+}
+
+static rf_status commit(simulator *s, rf_error *err)
+{
+    const rf_simulation *sim = s->simulation;
+    rf_metrics metrics = rf_metrics_of(s->round, s->plan, sim->engine->model);
+    RF_TRY(account_for_members(s, &metrics, err));
+    release_round(s);
+    metrics.seconds = rf_clock_seconds() - s->opened_s;
+    RF_TRY(sim->observer.commit(sim->observer.context, &metrics, err));
+    return tell(s, (rf_event){.kind = RF_EVENT_COMMITTED}, err);
+}
+
+static rf_status run(simulator *s, rf_error *err)
+{
+    static rf_status (*const perform[])(simulator *, rf_error *) = {
+        [RF_ACTION_DECOMPOSE] = decompose,
+        [RF_ACTION_DISPATCH] = dispatch,
+        [RF_ACTION_FOLD] = fold,
+        [RF_ACTION_COMMIT] = commit,
+    };
+    const rf_simulation *sim = s->simulation;
+    RF_TRY(rf_coordinator_create(&s->coordinator, sim->settings,
+                                 sim->rounds_done, err));
+    s->round = rf_coordinator_round(s->coordinator);
+    for (size_t c = 0; c < sim->settings->clients; c++)
+        RF_TRY(tell(s,
+                    (rf_event){.kind = RF_EVENT_JOIN,
+                               .member = sim->members[c],
+                               .client = c},
+                    err));
+    if (s->next == RF_ACTION_NONE)
+        return rf_fail(err, RF_EINVAL, "two clients have the same name");
+    while (s->next != RF_ACTION_FINISH)
+        RF_TRY(perform[s->next](s, err));
+    return RF_OK;
+}
+
+rf_status rf_simulate(const rf_simulation *simulation, rf_error *err)
+{
+    size_t seats = simulation->settings->per_round;
+    simulator s = {
+        .simulation = simulation,
+        .shards = rf_calloc(seats, sizeof(rf_model *)),
+        .answers = rf_calloc(seats, sizeof *s.answers),
+        .unsound = rf_calloc(seats, sizeof(rf_tensor *)),
+        .examples = rf_calloc(seats, sizeof *s.examples),
+    };
+    rf_status st = s.shards && s.answers && s.unsound && s.examples
+                       ? run(&s, err)
+                       : rf_fail_nomem(err);
+    release_round(&s);
+    rf_coordinator_destroy(s.coordinator);
+    free(s.shards);
+    free(s.answers);
+    free(s.unsound);
+    free(s.examples);
+    return st;
+}

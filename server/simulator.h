@@ -1,0 +1,40 @@
+/* Drives the coordinator with clients that live in this process, and trains a
+ * round's members side by side on the back end's threads. */
+#ifndef RF_SERVER_SIMULATOR_H
+#define RF_SERVER_SIMULATOR_H
+
+#include "server/engine.h"
+#include "server/metrics.h"
+
+/* A run stops after this many rounds in a row without a usable update. */
+#define RF_MAX_BARREN_ROUNDS 10
+
+typedef struct {
+    void *context;
+
+    /* One line that says why a member's update is left out, or a round void. */
+    void (*warn)(void *context, const char *message);
+
+    /* The engine's model is the end of this round: evaluate it, keep it. */
+    rf_status (*commit)(void *context, rf_metrics *metrics, rf_error *err);
+} rf_observer;
+
+typedef struct {
+    const rf_settings *settings;
+    const rf_engine *engine;
+    uint64_t rounds_done;
+
+    const rf_member *members; /* (settings->clients), with distinct names */
+    rf_train_fn *train;       /* called from several threads at once */
+    void *contexts;           /* an array, with one for each member */
+    size_t context_size;
+
+    rf_observer observer;
+    const atomic_bool *cancel; /* or NULL */
+} rf_simulation;
+
+/* Runs the remaining rounds. A round that is cancelled or fails is not
+ * committed, and may leave the engine's model undefined. */
+rf_status rf_simulate(const rf_simulation *simulation, rf_error *err);
+
+#endif
