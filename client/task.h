@@ -1,5 +1,5 @@
 /* What a client is asked to do in a round, and the callback that does it. The
- * simulator reaches training only through this, as a device's session does. */
+ * simulator reaches training only through this, as a device does. */
 #ifndef RF_CLIENT_TASK_H
 #define RF_CLIENT_TASK_H
 

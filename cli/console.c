@@ -1,0 +1,185 @@
+#include "cli/console.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include "core/clock.h"
+#include "core/file.h"
+#include "core/memory.h"
+
+#define GREEN "32"
+#define YELLOW "33"
+#define RED "31"
+
+static int bar_columns; /* that the bar takes up now */
+
+static bool on_terminal(void)
+{
+    const char *kind = getenv("TERM");
+    return isatty(STDERR_FILENO) && !(kind && strcmp(kind, "dumb") == 0);
+}
+
+static void print_coloured(const char *colour, const char *text)
+{
+    const char *refused = getenv("NO_COLOR");
+    if (on_terminal() && !(refused && refused[0]))
+        fprintf(stderr, "\033[%sm%s\033[0m", colour, text);
+    else
+        fputs(text, stderr);
+}
+
+static void erase_bar(void)
+{
+    if (bar_columns)
+        fprintf(stderr, "\r%*s\r", bar_columns + 2, ""); /* and a ^C after it */
+    bar_columns = 0;
+}
+
+RF_PRINTF(2, 0)
+static void print_line(FILE *to, const char *format, va_list args)
+{
+    char line[2 * PATH_MAX];
+    vsnprintf(line, sizeof line, format, args);
+    rf_text_defuse(line);
+    fprintf(to, "%s\n", line);
+}
+
+static void begin_message(const char *colour, const char *kind)
+{
+    erase_bar();
+    fputs("refract: ", stderr);
+    print_coloured(colour, kind);
+}
+
+void console_note(const char *format, ...)
+{
+    erase_bar();
+    va_list args;
+    va_start(args, format);
+    print_line(stderr, format, args);
+    va_end(args);
+}
+
+void console_warn(const char *format, ...)
+{
+    begin_message(YELLOW, "warning: ");
+    va_list args;
+    va_start(args, format);
+    print_line(stderr, format, args);
+    va_end(args);
+}
+
+void console_error(const rf_error *err)
+{
+    begin_message(RED, "error: ");
+    fprintf(stderr, "%s\n", err->message);
+}
+
+void console_row(const char *label, const char *format, ...)
+{
+    printf("%-21s", label);
+    va_list args;
+    va_start(args, format);
+    print_line(stdout, format, args);
+    va_end(args);
+}
+
+rf_status console_json(json_t *result, rf_error *err)
+{
+    char *text = rf_json_finish(result);
+    if (!text)
+        return rf_fail_nomem(err);
+    puts(text);
+    free(text);
+    return RF_OK;
+}
+
+json_t *console_json_text(const char *text)
+{
+    if (rf_text_is_utf8(text))
+        return json_string(text);
+    rf_path copy;
+    snprintf(copy.text, sizeof copy.text, "%s", text);
+    rf_text_defuse(copy.text);
+    return json_string(copy.text);
+}
+
+progress progress_start(uint64_t rounds_done, uint64_t rounds)
+{
+    return (progress){rounds_done, rounds, rf_clock_seconds()};
+}
+
+static char *describe(const progress *p, const rf_metrics *m, double now_s)
+{
+    rf_text text = {0};
+    int digits = snprintf(NULL, 0, "%" PRIu64, p->last);
+    rf_text_append(&text, "round %*" PRIu64 "/%" PRIu64, digits, m->round,
+                   p->last);
+    if (isfinite(m->train_loss))
+        rf_text_append(&text, "  loss %.3f", m->train_loss);
+    if (p->score.examples)
+        rf_text_append(&text, "  accuracy %.1f%%", 100 * p->score.accuracy);
+
+    double left_s = ceil((now_s - p->started_s) * (double)(p->last - m->round) /
+                         (double)(m->round - p->first));
+    if (left_s >= 3600)
+        rf_text_append(&text, "  %.0fh %02.0fm left", floor(left_s / 3600),
+                       floor(fmod(left_s, 3600) / 60));
+    else if (left_s >= 60)
+        rf_text_append(&text, "  %.0fm %02.0fs left", floor(left_s / 60),
+                       fmod(left_s, 60));
+    else if (left_s > 0)
+        rf_text_append(&text, "  %.0fs left", left_s);
+    return rf_text_finish(&text);
+}
+
+/* Never wraps, or the next carriage return would leave a line behind. */
+static void draw_bar(const char *status, double done)
+{
+    enum { STATUS = 56, LONGEST = 30, SHORTEST = 8 };
+    struct winsize window = {0};
+    int columns =
+        (ioctl(STDERR_FILENO, TIOCGWINSZ, &window) == 0 && window.ws_col > 3
+             ? window.ws_col
+             : 80) -
+        3;
+    int length =
+        columns - STATUS - 3 > LONGEST ? LONGEST : columns - STATUS - 3;
+
+    fputc('\r', stderr);
+    int used = 0;
+    if (length >= SHORTEST) {
+        char filled[LONGEST + 1] = {0};
+        memset(filled, '#', (size_t)(done * length));
+        fputc('[', stderr);
+        print_coloured(GREEN, filled);
+        fprintf(stderr, "%*s] ", length - (int)strlen(filled), "");
+        used = length + 3;
+    }
+    fprintf(stderr, "%-*.*s", columns - used, columns - used, status);
+    bar_columns = columns;
+}
+
+void progress_show(progress *p, const rf_metrics *metrics)
+{
+    bool scored = metrics->test.examples || metrics->validation.examples;
+    if (scored)
+        p->score = metrics->test.examples ? metrics->test : metrics->validation;
+    bool finished = metrics->round == p->last;
+    double now_s = rf_clock_seconds();
+    if (!scored && !finished && now_s - p->shown_s < (on_terminal() ? 0.1 : 10))
+        return;
+    p->shown_s = now_s;
+
+    char *status = describe(p, metrics, now_s);
+    if (status && on_terminal() && !finished)
+        draw_bar(status, (double)metrics->round / (double)p->last);
+    else if (status)
+        console_note("%s", status);
+    free(status);
+}

@@ -1,0 +1,32 @@
+/* What the user sees: results on standard output, all else on standard error.
+ */
+#ifndef RF_CLI_CONSOLE_H
+#define RF_CLI_CONSOLE_H
+
+#include "server/metrics.h"
+
+/* Each prints one line, in which the user's text cannot drive the terminal. */
+void console_note(const char *format, ...) RF_PRINTF(1, 2);
+void console_warn(const char *format, ...) RF_PRINTF(1, 2);
+void console_error(const rf_error *err);
+
+/* A row of a result's table. */
+void console_row(const char *label, const char *format, ...) RF_PRINTF(2, 3);
+
+/* Prints and releases a result; NULL means that memory ran out. */
+rf_status console_json(json_t *result, rf_error *err);
+
+/* A path or a name as a JSON string, even if it is not UTF-8. */
+json_t *console_json_text(const char *text);
+
+/* A bar on a terminal, and otherwise a plain line now and then. */
+typedef struct {
+    uint64_t first, last; /* the rounds done at the start, and at the end */
+    double started_s, shown_s;
+    rf_evaluation score; /* the latest */
+} progress;
+
+progress progress_start(uint64_t rounds_done, uint64_t rounds);
+void progress_show(progress *p, const rf_metrics *metrics);
+
+#endif

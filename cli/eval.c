@@ -1,0 +1,46 @@
+#include "cli/commands.h"
+#include "cli/console.h"
+#include "nn/evaluate.h"
+
+/* What the checkpoint records outranks a run file's model, but not the flag. */
+static rf_status find_network(workbench *w, rf_error *err)
+{
+    const options *o = &w->options;
+    bool recorded = rf_model_get(w->model, RF_KEY_ARCHITECTURE) != NULL;
+    if (!o->model || (recorded && options_origin(o, "model") < FROM_FLAG)) {
+        rf_status st = rf_network_recall(&w->network, w->model, err);
+        return st == RF_OK ? st : rf_fail_in(err, st, "%s", w->model_path.text);
+    }
+    RF_TRY(workbench_read_train(w, err));
+    return workbench_design(w, &(rf_examples){w->train, NULL, w->train->count},
+                            err);
+}
+
+rf_status run_eval(workbench *w, rf_error *err)
+{
+    const options *o = &w->options;
+    if (!o->data && !o->test)
+        return rf_fail(err, RF_EINVAL,
+                       "--data PATH is needed (the examples to score)");
+    RF_TRY(workbench_load(w, o->checkpoint, err));
+    RF_TRY(find_network(w, err));
+    rf_status st = rf_network_adopt(w->model, &w->network.graph, err);
+    if (st != RF_OK)
+        return rf_fail_in(err, st, "%s", w->model_path.text);
+    RF_TRY(workbench_truncate(w, err));
+    RF_TRY(workbench_read_test(w, true, err));
+
+    rf_evaluation score;
+    RF_TRY(rf_evaluate(&score, &w->network, w->model,
+                       &(rf_examples){w->test, NULL, w->test->count}, w->pool,
+                       NULL, err));
+    if (o->json)
+        return console_json(json_pack("{sf so sI}", "accuracy", score.accuracy,
+                                      "loss", rf_json_of_real(score.loss),
+                                      "examples", (json_int_t)score.examples),
+                            err);
+    console_row("accuracy", "%.2f%%", 100 * score.accuracy);
+    console_row("loss", "%.4f", score.loss);
+    console_row("examples", "%zu", score.examples);
+    return RF_OK;
+}

@@ -1,0 +1,94 @@
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "cli/commands.h"
+#include "cli/console.h"
+#include "core/memory.h"
+#include "core/version.h"
+
+/* OpenBLAS picks its kernel as it loads, so a better choice takes a restart.
+ * The variable, the user's or ours, is what prevents another. */
+static void restart_for_better_kernel(char **argv)
+{
+    const char *better = rf_openblas_better_kernel();
+    if (better && !getenv("OPENBLAS_CORETYPE") &&
+        setenv("OPENBLAS_CORETYPE", better, 0) == 0)
+        execv("/proc/self/exe", argv);
+}
+
+static rf_status find_command(const command **out, const char *name,
+                              rf_error *err)
+{
+    const char *names[sizeof(unsigned) * CHAR_BIT + 1] = {0};
+    for (const command *c = command_table; c->name; c++)
+        names[c - command_table] = c->name;
+    int index = rf_word_index(names, name);
+    if (index < 0)
+        return rf_fail(err, RF_EINVAL,
+                       "unknown command '%s'; did you mean '%s'?", name,
+                       rf_word_nearest(names, name));
+    *out = &command_table[index];
+    return RF_OK;
+}
+
+static bool asks_for_help(const char *word)
+{
+    return strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0;
+}
+
+static rf_status help(const char *topic, rf_error *err)
+{
+    if (!topic || asks_for_help(topic)) {
+        help_overview();
+        return RF_OK;
+    }
+    if (strcmp(topic, "--markdown") == 0)
+        return help_markdown(err);
+    const command *c;
+    RF_TRY(find_command(&c, topic, err));
+    return help_command(c, err);
+}
+
+static rf_status dispatch(workbench *w, int argc, char **argv, rf_error *err)
+{
+    if (argc < 2) {
+        help_overview();
+        return rf_fail(err, RF_EINVAL, "no command given");
+    }
+    if (strcmp(argv[1], "help") == 0 || asks_for_help(argv[1]))
+        return help(argv[2], err);
+    if (strcmp(argv[1], "--version") == 0) {
+        puts("refract " RF_VERSION);
+        return RF_OK;
+    }
+
+    const command *c;
+    RF_TRY(find_command(&c, argv[1], err));
+    for (int i = 2; i < argc; i++)
+        if (asks_for_help(argv[i]))
+            return help_command(c, err);
+    restart_for_better_kernel(argv);
+    RF_TRY(options_read(&w->options, c->id, argc - 2, argv + 2, err));
+    if (!w->options.resume) /* or the run itself may supply them */
+        RF_TRY(options_check_required(&w->options, err));
+    RF_TRY(workbench_start(w, err));
+    return c->run(w, err);
+}
+
+int main(int argc, char **argv)
+{
+    signal(SIGXFSZ,
+           SIG_IGN); /* a file-size limit then fails like a full disk */
+    workbench w = {0};
+    rf_error err;
+    rf_status st = dispatch(&w, argc, argv, &err);
+    workbench_clear(&w);
+    if (st == RF_OK && (fflush(stdout) != 0 || ferror(stdout)))
+        st = rf_fail_errno(&err, "write", "the standard output");
+    if (st == RF_OK)
+        return 0;
+    console_error(&err);
+    return st == RF_EINVAL ? 2 : 1;
+}

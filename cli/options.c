@@ -1,0 +1,171 @@
+#include "cli/options.h"
+
+#include <assert.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "cli/run_file.h"
+#include "core/memory.h"
+
+const option *option_find(const char *name, unsigned commands)
+{
+    for (const option *row = option_table; row->name; row++)
+        if ((row->commands & commands) && strcmp(row->name, name) == 0)
+            return row;
+    return NULL;
+}
+
+const char *option_nearest(const char *name, unsigned commands)
+{
+    const char *names[MAX_OPTIONS] = {0};
+    size_t count = 0;
+    for (const option *row = option_table; row->name; row++)
+        if (row->commands & commands)
+            names[count++] = row->name;
+    return rf_word_nearest(names, name);
+}
+
+static size_t place_of(const options *o, const char *name)
+{
+    const option *row = option_find(name, o->command);
+    assert(row);
+    return (size_t)(row - option_table);
+}
+
+origin options_origin(const options *o, const char *name)
+{
+    return o->origins[place_of(o, name)];
+}
+
+rf_status options_offer(options *o, const option *row, const char *text,
+                        origin from, rf_error *err)
+{
+    size_t place = (size_t)(row - option_table);
+    if (from < o->origins[place])
+        return RF_OK;
+    if (!text[0])
+        return rf_fail(err, RF_EINVAL, "the value is empty");
+    bool adds = (row->traits & IS_LIST) && from == FROM_FLAG &&
+                o->origins[place] == FROM_FLAG;
+    char *copy =
+        adds ? rf_format("%s,%s", o->texts[place], text) : rf_strdup(text);
+    rf_status st = copy ? row->parse((char *)o + row->offset, row, copy, err)
+                        : rf_fail_nomem(err);
+    if (st != RF_OK) {
+        free(copy);
+        return st;
+    }
+    free(o->texts[place]);
+    o->texts[place] = copy;
+    o->origins[place] = from;
+    return RF_OK;
+}
+
+rf_status options_resolve(options *o, const char *name, const char *text,
+                          rf_error *err)
+{
+    size_t place = place_of(o, name);
+    origin from = o->origins[place];
+    return options_offer(o, &option_table[place], text,
+                         from == UNSET ? BY_DEFAULT : from, err);
+}
+
+static rf_status refuse_flag(const options *o, const char *flag,
+                             const char *name, rf_error *err)
+{
+    if (flag[1] == '-' && option_find(name, ~0U))
+        return rf_fail(
+            err, RF_EINVAL,
+            "--%s belongs to another command; --help lists this one's flags",
+            name);
+    return rf_fail(err, RF_EINVAL, "unknown flag '%.*s'; did you mean --%s?",
+                   (int)strcspn(flag, "="), flag,
+                   option_nearest(name, o->command));
+}
+
+/* Reads --name, --name VALUE or --name=VALUE, and moves `*at` to its end. */
+static rf_status read_flag(options *o, int *at, int argc, char **argv,
+                           rf_error *err)
+{
+    const char *flag = argv[*at], *start = flag + strspn(flag, "-"),
+               *equals = strchr(flag, '=');
+    char name[64];
+    snprintf(name, sizeof name, "%.*s", (int)strcspn(start, "="), start);
+    const option *row =
+        start == flag + 2 ? option_find(name, o->command) : NULL;
+    if (!row)
+        return refuse_flag(o, flag, name, err);
+
+    const char *text = "true";
+    if (equals)
+        text = equals + 1;
+    else if (!option_is_switch(row) &&
+             (*at + 1 == argc || strncmp(argv[*at + 1], "--", 2) == 0))
+        return rf_fail(err, RF_EINVAL, "--%s needs a value", name);
+    else if (!option_is_switch(row))
+        text = argv[++*at];
+    rf_status st = options_offer(o, row, text, FROM_FLAG, err);
+    return st == RF_OK ? st : rf_fail_in(err, st, "--%s", name);
+}
+
+static bool takes_checkpoint(const options *o)
+{
+    return !(o->command & (SIMULATE | DOCTOR));
+}
+
+static rf_status read_operand(options *o, const char *word, rf_error *err)
+{
+    bool names_run_file = rf_text_ends_with(word, ".yaml") ||
+                          rf_text_ends_with(word, ".yml") ||
+                          rf_text_ends_with(word, ".json");
+    const char **place =
+        takes_checkpoint(o) && !names_run_file ? &o->checkpoint : &o->run_file;
+    if (*place)
+        return rf_fail(err, RF_EINVAL,
+                       "unexpected argument '%s' after '%s'; a flag takes one "
+                       "value, and a glob needs quotes",
+                       word, *place);
+    *place = word;
+    return RF_OK;
+}
+
+rf_status options_read(options *o, unsigned command, int argc, char **argv,
+                       rf_error *err)
+{
+    o->command = command;
+    for (const option *row = option_table; row->name; row++)
+        if ((row->commands & command) && row->fallback)
+            RF_TRY(options_offer(o, row, row->fallback, BY_DEFAULT, err));
+
+    bool flags_ended = false;
+    for (int at = 0; at < argc; at++)
+        if (flags_ended || argv[at][0] != '-')
+            RF_TRY(read_operand(o, argv[at], err));
+        else if (strcmp(argv[at], "--") == 0)
+            flags_ended = true;
+        else
+            RF_TRY(read_flag(o, &at, argc, argv, err));
+
+    if (takes_checkpoint(o) && !o->checkpoint)
+        return rf_fail(
+            err, RF_EINVAL,
+            "no MODEL given; name a safetensors file or a run's folder");
+    return o->run_file ? run_file_read(o, o->run_file, FROM_FILE, err) : RF_OK;
+}
+
+rf_status options_check_required(const options *o, rf_error *err)
+{
+    for (const option *row = option_table; row->name; row++)
+        if ((row->commands & o->command) && (row->traits & REQUIRED) &&
+            !o->texts[row - option_table])
+            return rf_fail(err, RF_EINVAL, "--%s %s is needed (%s)", row->name,
+                           row->value, row->help);
+    return RF_OK;
+}
+
+void options_clear(options *o)
+{
+    for (size_t i = 0; i < MAX_OPTIONS; i++)
+        free(o->texts[i]);
+    *o = (options){0};
+}

@@ -1,0 +1,248 @@
+#include "cli/run.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <time.h>
+
+#include "cli/run_file.h"
+#include "core/memory.h"
+#include "nn/program.h"
+
+#define DEFAULT_MODEL "cnn"
+#define DEFAULT_PER_ROUND 10
+
+/* ---- The folder ---------------------------------------------------------- */
+
+/* Without --out, a run's own folder or run.yaml says which one to resume. */
+static rf_status name_folder(run *r, const options *o, rf_error *err)
+{
+    if (o->out)
+        return rf_path_format(&r->folder, err, "%s", o->out);
+    if (!o->resume)
+        return RF_OK;
+    if (o->run_file && rf_path_is_folder(o->run_file))
+        return rf_path_format(&r->folder, err, "%s", o->run_file);
+    if (!o->run_file || strcmp(rf_path_name(o->run_file), RF_RUN_FILE) != 0)
+        return rf_fail(err, RF_EINVAL,
+                       "--resume needs --out, the folder of the run");
+    r->folder = rf_path_parent(o->run_file);
+    return RF_OK;
+}
+
+/* runs/MODEL-DATE-TIME, numbered on if two runs start within a second. */
+static rf_status invent_folder(rf_path *out, const char *model, rf_error *err)
+{
+    char stamp[32];
+    time_t now = time(NULL);
+    strftime(stamp, sizeof stamp, "%Y%m%d-%H%M%S",
+             localtime_r(&now, &(struct tm){0}));
+    const char *name = model && rf_builtin_text(model) ? model : "run";
+    RF_TRY(rf_folder_create("runs", err));
+    RF_TRY(rf_path_format(out, err, "runs/%s-%s", name, stamp));
+    for (unsigned number = 2; mkdir(out->text, 0777) != 0; number++) {
+        if (errno != EEXIST)
+            return rf_fail_errno(err, "create", out->text);
+        RF_TRY(rf_path_format(out, err, "runs/%s-%s-%u", name, stamp, number));
+    }
+    return rf_folder_sync("runs", err);
+}
+
+static rf_status refuse_if_taken(const run *r, rf_error *err)
+{
+    if (r->folder.text[0] && rf_store_holds_run(r->folder.text))
+        return rf_fail(err, RF_EINVAL,
+                       "%s holds a run already; add --resume to continue it, "
+                       "or choose another --out",
+                       r->folder.text);
+    return RF_OK;
+}
+
+static rf_status take_up(run *r, workbench *w, rf_error *err)
+{
+    r->resumed = true;
+    RF_TRY(rf_store_open(&r->store, r->folder.text, err));
+    RF_TRY(options_read(&r->stored, SIMULATE, 0, NULL, err));
+    RF_TRY(run_file_read(&r->stored, r->folder.text, FROM_RESUMED_RUN, err));
+    RF_TRY(run_file_read(&w->options, r->folder.text, FROM_RESUMED_RUN, err));
+    RF_TRY(rf_store_load(&w->model, &r->rounds_done, r->store, err));
+    r->has_model = w->model != NULL;
+    if (w->options.settings.rounds < r->rounds_done)
+        return rf_fail(
+            err, RF_EINVAL,
+            "--rounds %zu is behind the run, which has done %" PRIu64,
+            w->options.settings.rounds, r->rounds_done);
+    return r->has_model ? rf_path_join(&w->model_path, r->folder.text,
+                                       RF_MODEL_FILE, err)
+                        : RF_OK;
+}
+
+/* The options go first, so that a folder with a model can always be resumed. */
+static rf_status record(run *r, workbench *w, rf_error *err)
+{
+    char *text;
+    RF_TRY(run_file_format(&text, &w->options, err));
+    rf_status st = r->folder.text[0]
+                       ? RF_OK
+                       : invent_folder(&r->folder, w->options.model, err);
+    if (st == RF_OK && !r->resumed)
+        st = rf_store_open(&r->store, r->folder.text, err);
+    if (st == RF_OK && !r->resumed)
+        st = refuse_if_taken(r, err); /* now that it is locked */
+    if (st == RF_OK)
+        st = rf_store_write_options(r->store, text, err);
+    free(text);
+    return st == RF_OK && !r->has_model
+               ? rf_store_commit(r->store, w->model, &(rf_metrics){0}, err)
+               : st;
+}
+
+/* ---- The model and the data ---------------------------------------------- */
+
+static rf_status resolve_number(options *o, const char *name, double value,
+                                rf_error *err)
+{
+    return options_resolve(o, name, rf_decimal_of(value).text, err);
+}
+
+static rf_status resolve_settings(options *o, rf_error *err)
+{
+    const rf_settings *s = &o->settings;
+    rf_keep least = rf_fleet_least(&o->fleet);
+    RF_TRY(rf_rule_check(s->rule, least, rf_fleet_most(&o->fleet), err));
+    if (s->per_round > s->clients)
+        return rf_fail(err, RF_EINVAL,
+                       "--per-round %zu is more than the %zu --clients",
+                       s->per_round, s->clients);
+    if (s->per_round == 0)
+        RF_TRY(resolve_number(o, "per-round",
+                              (double)rf_min(DEFAULT_PER_ROUND, s->clients),
+                              err));
+    if (s->recipe.rate == 0)
+        RF_TRY(resolve_number(
+            o, "lr", s->rule == RF_FEDHM || least == RF_KEEP_ALL ? 0.03 : 0.1,
+            err));
+    return RF_OK;
+}
+
+static rf_status resolve_from_network(options *o, const rf_network *network,
+                                      rf_error *err)
+{
+    if (o->settings.recipe.micro_batch == 0)
+        RF_TRY(resolve_number(o, "micro-batch",
+                              (double)rf_program_micro_batch(&network->graph),
+                              err));
+    if (o->input.channels &&
+        !rf_extent_equal(o->input, rf_network_input(network)))
+        return rf_fail(err, RF_EINVAL,
+                       "--input is %s, but the checkpoint's model takes %s",
+                       rf_extent_describe(o->input).text,
+                       rf_extent_describe(rf_network_input(network)).text);
+    RF_TRY(options_resolve(
+        o, "input", rf_extent_describe(rf_network_input(network)).text, err));
+    char *scaling =
+        rf_scaling_format(o->scaling.count ? &o->scaling : &network->scaling);
+    rf_status st = scaling ? options_resolve(o, "scaling", scaling, err)
+                           : rf_fail_nomem(err);
+    free(scaling);
+    return st;
+}
+
+/* A model that is there already brings its network, unless --model names one
+ * for the weights of --init. */
+static rf_status find_start(const run *r, workbench *w, rf_error *err)
+{
+    options *o = &w->options;
+    if (!r->has_model && o->init)
+        RF_TRY(workbench_load(w, o->init, err));
+    if (!o->model && !o->init)
+        RF_TRY(options_resolve(o, "model", DEFAULT_MODEL, err));
+    if (!r->has_model && o->model)
+        return RF_OK;
+    rf_status st = rf_network_recall(&w->network, w->model, err);
+    if (st != RF_OK)
+        return rf_fail_in(err, st, "%s", w->model_path.text);
+    if (!o->model && o->width != 1)
+        return rf_fail(err, RF_EINVAL,
+                       "--width needs --model; the checkpoint's own "
+                       "architecture cannot be scaled");
+    if (!r->has_model && o->scaling.count)
+        w->network.scaling = o->scaling;
+    return rf_scaling_check(&w->network.scaling, rf_network_input(&w->network),
+                            err);
+}
+
+static rf_status read_data(run *r, workbench *w, rf_error *err)
+{
+    const options *o = &w->options;
+    RF_TRY(workbench_read_train(w, err));
+    if (w->train->classes.count < 2)
+        return rf_fail(err, RF_EINVAL,
+                       "%s has only one class, so there is nothing to learn",
+                       o->data);
+    RF_TRY(rf_partition_create(&r->partition, w->train, o->partition,
+                               o->settings.clients, o->validation,
+                               o->settings.seed, err));
+    rf_examples training = rf_partition_training(r->partition);
+    if (w->network.graph.count == 0)
+        RF_TRY(workbench_design(w, &training, err));
+    return workbench_read_test(w, false, err);
+}
+
+static rf_status prepare_model(const run *r, workbench *w, rf_error *err)
+{
+    if (!w->model)
+        RF_TRY(rf_network_initialize(&w->model, &w->network.graph,
+                                     w->options.settings.seed, err));
+    rf_status st = rf_network_adopt(w->model, &w->network.graph, err);
+    if (st != RF_OK)
+        return rf_fail_in(err, st, "%s", w->model_path.text);
+
+    rf_decimal data = rf_decimal_of(rf_dataset_fingerprint(w->train));
+    if (r->has_model) {
+        const char *before = rf_model_get(w->model, RF_KEY_DATA);
+        if (before && strcmp(before, data.text) != 0)
+            return rf_fail(err, RF_EINVAL,
+                           "%s is not the data that the run began with; start "
+                           "a new run from this one with --init",
+                           w->options.data);
+        return RF_OK;
+    }
+    RF_TRY(workbench_select(w, err));
+    RF_TRY(rf_network_record(w->model, &w->network, err));
+    return rf_model_set(w->model, RF_KEY_DATA, data.text, err);
+}
+
+rf_status run_open(run *r, workbench *w, rf_error *err)
+{
+    options *o = &w->options;
+    RF_TRY(name_folder(r, o, err));
+    if (o->resume && rf_store_holds_run(r->folder.text))
+        RF_TRY(take_up(r, w, err));
+    else
+        RF_TRY(refuse_if_taken(r, err));
+    if (o->resume && !r->resumed && !o->data)
+        return rf_fail(err, RF_EINVAL, "%s holds no run to resume",
+                       r->folder.text);
+    RF_TRY(options_check_required(o, err));
+    RF_TRY(resolve_settings(o, err));
+
+    RF_TRY(find_start(r, w, err));
+    if (r->has_model) {
+        RF_TRY(resolve_from_network(o, &w->network, err));
+        RF_TRY(run_file_compare(o, &r->stored, err));
+    }
+    RF_TRY(read_data(r, w, err));
+    RF_TRY(resolve_from_network(o, &w->network, err));
+    RF_TRY(prepare_model(r, w, err));
+    RF_TRY(workbench_start_engine(w, err));
+    return record(r, w, err);
+}
+
+void run_clear(run *r)
+{
+    rf_partition_destroy(r->partition);
+    rf_store_close(r->store);
+    options_clear(&r->stored);
+}

@@ -1,0 +1,27 @@
+/* A training run's folder, model and data: made new, or taken up again. */
+#ifndef RF_CLI_RUN_H
+#define RF_CLI_RUN_H
+
+#include "cli/workbench.h"
+#include "server/store.h"
+
+#define RF_KEY_DATA "refract.data"
+
+/* Start it zeroed, and clear it whatever happens. */
+typedef struct {
+    rf_path folder;
+    rf_store *store;
+    uint64_t rounds_done;
+    rf_partition *partition;
+
+    bool resumed;   /* the folder has a run.yaml */
+    bool has_model; /* and a committed model */
+    options stored; /* that run.yaml */
+} run;
+
+/* Leaves the workbench with its model, network, engine and data, and every
+ * option resolved. A new run touches no file until all of that has worked. */
+rf_status run_open(run *r, workbench *w, rf_error *err);
+void run_clear(run *r);
+
+#endif

@@ -1,0 +1,21 @@
+/* Run files: options as the keys of a YAML map. */
+#ifndef RF_CLI_RUN_FILE_H
+#define RF_CLI_RUN_FILE_H
+
+#include "cli/options.h"
+
+#define RUN_FILE_FORMAT 1
+
+/* Offers each of the command's keys to `o`, and skips other commands'. A run's
+ * folder stands for its run.yaml. */
+rf_status run_file_read(options *o, const char *path, origin from,
+                        rf_error *err);
+
+/* The text of run.yaml, with absolute paths; to be freed. */
+rf_status run_file_format(char **out, const options *o, rf_error *err);
+
+/* Fails on the first option that decides results and differs between them. */
+rf_status run_file_compare(const options *now, const options *stored,
+                           rf_error *err);
+
+#endif

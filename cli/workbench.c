@@ -1,0 +1,167 @@
+#include "cli/workbench.h"
+
+#include <string.h>
+
+#include "cli/console.h"
+#include "formats/checkpoint.h"
+#include "formats/data.h"
+#include "server/store.h"
+#include "spectral/select.h"
+
+rf_status workbench_start(workbench *w, rf_error *err)
+{
+    RF_TRY(rf_pool_create(&w->pool, w->options.threads, err));
+    w->backend = rf_backend_openblas(w->pool);
+    return RF_OK;
+}
+
+void workbench_clear(workbench *w)
+{
+    rf_dataset_destroy(w->train);
+    rf_dataset_destroy(w->test);
+    rf_network_clear(&w->network);
+    rf_engine_destroy(w->engine);
+    rf_model_destroy(w->model);
+    rf_pool_destroy(w->pool);
+    options_clear(&w->options);
+}
+
+static rf_status about_model(const workbench *w, rf_status st, rf_error *err)
+{
+    return st == RF_EINVAL && w->model_path.text[0]
+               ? rf_fail_in(err, st, "%s", w->model_path.text)
+               : st;
+}
+
+rf_status workbench_load(workbench *w, const char *path, rf_error *err)
+{
+    RF_TRY(rf_path_is_folder(path)
+               ? rf_path_join(&w->model_path, path, RF_MODEL_FILE, err)
+               : rf_path_format(&w->model_path, err, "%s", path));
+    RF_TRY(rf_checkpoint_read(&w->model, w->model_path.text, err));
+    return about_model(w, rf_model_check_finite(w->model, err), err);
+}
+
+static void comment_on_selection(const workbench *w, bool guessed)
+{
+    size_t factors = 0;
+    for (size_t i = 0; i < w->model->count; i++)
+        factors += w->model->tensors[i].role == RF_ROLE_FACTOR;
+    if (factors == 0)
+        console_warn("no tensor is factorised; choose some with --factorize");
+    else if (guessed)
+        console_warn("%s does not say which layers come first and last, so "
+                     "they are factorised too; leave them whole with --dense",
+                     w->model_path.text);
+}
+
+rf_status workbench_select(workbench *w, rf_error *err)
+{
+    const options *o = &w->options;
+    rf_selection selection = {
+        .dense_layers = o->dense_layers,
+        .keep_recorded = o->command != SIMULATE &&
+                         options_origin(o, "dense-layers") == BY_DEFAULT,
+    };
+    bool guessed = !w->model->ordered && !w->model->roles_chosen &&
+                   !o->factorize && !o->dense;
+    rf_status st = o->factorize ? rf_strings_split(&selection.factorize,
+                                                   o->factorize, ',', err)
+                                : RF_OK;
+    if (st == RF_OK && o->dense)
+        st = rf_strings_split(&selection.dense, o->dense, ',', err);
+    if (st == RF_OK)
+        st = rf_select_factors(w->model, &selection, err);
+    if (st == RF_OK &&
+        (o->command == SPECTRUM || rf_fleet_least(&o->fleet) < RF_KEEP_ALL))
+        comment_on_selection(w, guessed);
+    rf_strings_clear(&selection.factorize);
+    rf_strings_clear(&selection.dense);
+    return st;
+}
+
+rf_status workbench_start_engine(workbench *w, rf_error *err)
+{
+    return about_model(w,
+                       rf_engine_create(&w->engine, w->model, &w->backend,
+                                        &rf_collectives_single, err),
+                       err);
+}
+
+rf_status workbench_truncate(workbench *w, rf_error *err)
+{
+    rf_keep keep = rf_fleet_least(&w->options.fleet);
+    if (keep == RF_KEEP_ALL)
+        return RF_OK;
+    RF_TRY(workbench_select(w, err));
+    RF_TRY(workbench_start_engine(w, err));
+    rf_model *cut;
+    RF_TRY(rf_engine_truncate(&cut, w->engine, keep, err));
+    rf_engine_destroy(w->engine);
+    rf_model_destroy(w->model);
+    w->engine = NULL;
+    w->model = cut;
+    return RF_OK;
+}
+
+rf_status workbench_save(const workbench *w, rf_error *err)
+{
+    const char *out = w->options.out;
+    rf_path folder = rf_path_parent(out), run_file;
+    RF_TRY(rf_path_join(&run_file, folder.text, RF_RUN_FILE, err));
+    if (strcmp(rf_path_name(out), RF_MODEL_FILE) == 0 && rf_path_exists(out) &&
+        rf_path_exists(run_file.text))
+        return rf_fail(err, RF_EINVAL,
+                       "%s is the model of a run; choose another --out", out);
+    if (rf_path_is_folder(out))
+        return rf_fail(err, RF_EINVAL,
+                       "%s is a folder; --out names the file to write", out);
+    RF_TRY(rf_folder_create(folder.text, err));
+    return rf_checkpoint_write(out, w->model, RF_STORE_OWN_TYPES, err);
+}
+
+static rf_status read_examples(rf_dataset **out, const workbench *w,
+                               const char *path, rf_error *err)
+{
+    rf_extent extent = w->network.graph.count ? rf_network_input(&w->network)
+                                              : w->options.input;
+    return rf_data_read(out, path, extent, &w->network.classes, w->pool, err);
+}
+
+rf_status workbench_read_train(workbench *w, rf_error *err)
+{
+    rf_data_location found;
+    RF_TRY(rf_data_locate(
+        &found, w->options.data ? w->options.data : w->options.test, err));
+    return read_examples(&w->train, w, found.train.text, err);
+}
+
+rf_status workbench_read_test(workbench *w, bool required, rf_error *err)
+{
+    const options *o = &w->options;
+    /* A flag outranks a run file, whichever of the two keys each sets. */
+    bool by_test = o->test && (!required || options_origin(o, "test") >=
+                                                options_origin(o, "data"));
+    const char *path = by_test ? o->test : o->data;
+    rf_data_location found;
+    RF_TRY(rf_data_locate(&found, path, err));
+    if (by_test || required)
+        return read_examples(
+            &w->test, w, rf_path_is_folder(path) ? found.test.text : path, err);
+    return found.split ? read_examples(&w->test, w, found.test.text, err)
+                       : RF_OK;
+}
+
+rf_status workbench_design(workbench *w, const rf_examples *examples,
+                           rf_error *err)
+{
+    const options *o = &w->options;
+    const rf_dataset *data = examples->data;
+    w->network.scaling =
+        o->scaling.count ? o->scaling : rf_scaling_measure(examples);
+    RF_TRY(rf_scaling_check(&w->network.scaling, data->extent, err));
+    RF_TRY(rf_strings_add_all(&w->network.classes, &data->classes, err));
+    return rf_architecture_read(
+        &w->network.graph, o->model,
+        (rf_sizing){data->extent, data->classes.count, o->width}, err);
+}

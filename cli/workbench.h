@@ -1,0 +1,49 @@
+/* What commands work with. The program owns it and releases whatever a command
+ * has left in it, so commands need no cleanup of their own for these. */
+#ifndef RF_CLI_WORKBENCH_H
+#define RF_CLI_WORKBENCH_H
+
+#include "cli/options.h"
+#include "core/file.h"
+#include "nn/network.h"
+#include "server/engine.h"
+
+typedef struct {
+    options options;
+    rf_pool *pool;
+    rf_backend backend;
+
+    rf_model *model;
+    rf_path model_path; /* if it came from a file */
+    rf_engine *engine;
+    rf_network network;
+    rf_dataset *train, *test;
+} workbench;
+
+rf_status workbench_start(workbench *w,
+                          rf_error *err); /* once options are read */
+void workbench_clear(workbench *w);
+
+/* Reads the model from a checkpoint or a run's folder; it must be finite. */
+rf_status workbench_load(workbench *w, const char *path, rf_error *err);
+
+/* Decides, from the options, which of the model's tensors are factorised. */
+rf_status workbench_select(workbench *w, rf_error *err);
+rf_status workbench_start_engine(workbench *w, rf_error *err);
+
+/* Replaces the model with its Top-n cut for the least --keep, if below 1. */
+rf_status workbench_truncate(workbench *w, rf_error *err);
+
+/* Writes the model to --out, unless that is the model of a run. */
+rf_status workbench_save(const workbench *w, rf_error *err);
+
+/* Each reads examples to fit the network, as far as that is known yet. With
+ * `required` false, finding no test set leaves it NULL. */
+rf_status workbench_read_train(workbench *w, rf_error *err);
+rf_status workbench_read_test(workbench *w, bool required, rf_error *err);
+
+/* Builds the network of --model for the training set, scaled by `examples`. */
+rf_status workbench_design(workbench *w, const rf_examples *examples,
+                           rf_error *err);
+
+#endif
