@@ -24,10 +24,10 @@ typedef union {
 static float from_f16(uint16_t half)
 {
     uint32_t exponent = half >> 10 & 0x1FU, fraction = half & 0x3FFU;
+    uint32_t rebiased = exponent == 0x1F ? 0xFF : exponent + 112;
     float_bits x = {.value = (float)fraction * 0x1p-24F}; /* if subnormal */
     if (exponent)
-        x.bits = (exponent == 0x1F ? 0xFF : exponent + 112) << 23 | fraction
-                                                                        << 13;
+        x.bits = (rebiased << 23) | (fraction << 13);
     x.bits |= (half & 0x8000U) << 16;
     return x.value;
 }

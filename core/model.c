@@ -113,20 +113,23 @@ rf_status rf_model_add_copy(rf_model *model, const rf_tensor *t, rf_error *err)
     return RF_OK;
 }
 
-static rf_tensor *find_by_own_name(const rf_model *model, const char *name)
+/* Where the tensor of this very name stands, or else the model's count. */
+static size_t position_of(const rf_model *model, const char *name)
 {
     size_t slot = model->count ? *slot_of(model, name) : 0;
-    return slot ? &model->tensors[slot - 1] : NULL;
+    return slot ? slot - 1 : model->count;
 }
 
 rf_tensor *rf_model_find(const rf_model *model, const char *name)
 {
-    rf_tensor *t = find_by_own_name(model, name);
-    for (size_t i = 0; !t && i < model->count; i++)
+    size_t at = position_of(model, name);
+    if (at < model->count)
+        return &model->tensors[at];
+    for (size_t i = 0; i < model->count; i++)
         for (size_t j = 0; j < model->tensors[i].ties.count; j++)
             if (strcmp(model->tensors[i].ties.items[j], name) == 0)
-                t = &model->tensors[i];
-    return t;
+                return &model->tensors[i];
+    return NULL;
 }
 
 rf_status rf_model_reorder(rf_model *model, const rf_strings *names,
@@ -143,10 +146,10 @@ rf_status rf_model_reorder(rf_model *model, const rf_strings *names,
     }
     size_t count = 0;
     for (size_t i = 0; i < names->count; i++) {
-        const rf_tensor *t = find_by_own_name(model, names->items[i]);
-        if (t && !moved[t - model->tensors]) {
-            moved[t - model->tensors] = true;
-            sorted[count++] = *t;
+        size_t at = position_of(model, names->items[i]);
+        if (at < model->count && !moved[at]) {
+            moved[at] = true;
+            sorted[count++] = model->tensors[at];
         }
     }
     model->ordered = count == model->count;

@@ -7,12 +7,14 @@
 rf_status rf_plan_create(rf_plan **out, const rf_model *model,
                          const rf_member *members, size_t count, rf_error *err)
 {
-    rf_plan *plan = rf_calloc(1, sizeof *plan);
+    rf_plan *plan = rf_malloc(1, sizeof *plan);
     if (!plan)
         return rf_fail_nomem(err);
-    plan->client_count = count;
-    plan->keeps = rf_malloc(count, sizeof *plan->keeps);
-    plan->layers = rf_calloc(model->count, sizeof *plan->layers);
+    *plan = (rf_plan){
+        .client_count = count,
+        .keeps = rf_malloc(count, sizeof *plan->keeps),
+        .layers = rf_calloc(model->count, sizeof *plan->layers),
+    };
     bool whole = plan->keeps && plan->layers;
     while (whole && plan->layer_count < model->count) {
         rf_draw *draws = rf_calloc(count, sizeof *draws);

@@ -17,8 +17,7 @@
 struct rf_poisson {
     size_t count, n;
     double *logit; /* (count) of each coin */
-    double
-        *after; /* (count + 1, n + 1): the chance that k of coins i.. come up */
+    double *after; /* (count + 1, n + 1): the chance of k up, from coin i on */
 };
 
 static double sigmoid(double logit)
@@ -80,8 +79,7 @@ static void find_marginals(double *marginal, rf_poisson *d, double *rows)
 static rf_status fit(rf_poisson *d, const double *pi, double *scratch,
                      rf_error *err)
 {
-    /* Marginals sum to n exactly, so they cannot come closer to pi than this.
-     */
+    /* Marginals sum to n exactly, so they can come no closer than this. */
     double excess = -(double)d->n;
     for (size_t i = 0; i < d->count; i++) {
         excess += pi[i];
