@@ -20,7 +20,10 @@ static rf_status add_class(rf_fleet *fleet, char *text, bool with_share,
 
     double share = 1;
     if (colon) {
-        *colon++ = '\0';
+        char *end = colon++;
+        while (end > text && end[-1] == ' ')
+            end--;
+        *end = '\0';
         colon += strspn(colon, " ");
         if (rf_text_ends_with(colon, "%"))
             colon[strlen(colon) - 1] = '\0';
