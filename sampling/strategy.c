@@ -15,23 +15,31 @@ static void fill_to_n(double *pi, const rf_cluster *cluster, double offset,
                       double width)
 {
     const double *s = cluster->values;
+
+    /* Sums of s from i onwards. Their differences keep their digits, where a
+     * running sum would lose the small terms to the large ones that left it. */
+    double *tail = pi, sum = 0;
+    for (size_t i = cluster->count; i-- > 0;)
+        tail[i] = sum += s[i];
+
     size_t full = 0, begun = 0; /* [0, full) are at 1, [full, begun) rising */
-    double rising = 0, c = 0;   /* the sum of s over the rising terms */
+    double c = 0;
     while (full < cluster->n) {
-        double begins = begun < cluster->count ? offset / s[begun] : INFINITY;
+        bool more = begun < cluster->count;
+        double begins = more ? offset / s[begun] : INFINITY;
         double fills = full < begun ? (offset + width) / s[full] : INFINITY;
         if (full < begun) {
             c = ((double)(cluster->n - full) * width +
                  (double)(begun - full) * offset) /
-                rising;
+                (tail[full] - (more ? tail[begun] : 0));
             if (c <= fmin(begins, fills))
                 break;
         }
         if (begins <= fills) {
-            rising += s[begun++];
+            begun++;
         } else {
             c = fills;
-            rising -= s[full++];
+            full++;
         }
     }
     for (size_t i = 0; i < cluster->count; i++)
