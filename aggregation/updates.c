@@ -39,16 +39,17 @@ static bool whole_is_sound(const float *values, const rf_tensor *t)
     return true;
 }
 
-/* No element of u diag(omega) v, or of one client's u times another's v, can
- * exceed max(omega) (|u|^2 + |v|^2). */
+/* No element of u diag(omega) v can exceed max(omega) (|u|^2 + |v|^2) / 2. A
+ * client may use only its part of float32's range, because RF_FACTORS adds up
+ * the terms of different clients where the other rules average them. */
 static bool terms_are_sound(const float *values, const rf_tensor *t,
-                            const rf_draw *draw)
+                            const rf_draw *draw, size_t clients)
 {
     double omega = 1;
     for (size_t i = 0; i < draw->count; i++)
         omega = fmax(omega, fabsf(draw->omega[i]));
     return omega * rf_sum_squares(values, rf_tensor_values(t, draw->count)) <=
-           FLT_MAX;
+           FLT_MAX / (double)clients;
 }
 
 typedef struct {
@@ -82,8 +83,9 @@ static rf_status measure_client(void *context, size_t client, size_t worker,
                               layer, err);
         if (st != RF_OK)
             break;
-        if (!(draw->count ? terms_are_sound(values, t, draw)
-                          : whole_is_sound(values, t)))
+        if (!(draw->count
+                  ? terms_are_sound(values, t, draw, a->plan->client_count)
+                  : whole_is_sound(values, t)))
             m->faults[client] = fmax(m->faults[client], (double)layer + 1);
     }
     free(scratch);
@@ -104,10 +106,16 @@ rf_status rf_aggregate_measure(double *faults, const rf_aggregation *a,
 bool rf_aggregate_shares(double *shares, const rf_plan *plan,
                          const double *examples, double capacity_weight)
 {
-    double total = 0;
+    /* Relative to the strongest that answered, the powers cannot all be 0. */
+    double strongest = 0, total = 0;
+    for (size_t c = 0; c < plan->client_count; c++)
+        if (examples[c] > 0)
+            strongest = fmax(strongest, plan->keeps[c]);
     for (size_t c = 0; c < plan->client_count; c++) {
         shares[c] =
-            examples[c] * pow(rf_keep_ratio(plan->keeps[c]), capacity_weight);
+            examples[c] > 0
+                ? examples[c] * pow(plan->keeps[c] / strongest, capacity_weight)
+                : 0;
         total += shares[c];
     }
     for (size_t c = 0; total > 0 && c < plan->client_count; c++)
