@@ -94,6 +94,8 @@ static rf_status create_one_folder(const char *path, rf_error *err)
 
 rf_status rf_folder_create(const char *path, rf_error *err)
 {
+    if (!*path)
+        return rf_fail(err, RF_EINVAL, "a folder's name cannot be empty");
     rf_path partial;
     RF_TRY(rf_path_format(&partial, err, "%s/", path));
     for (char *slash = partial.text; (slash = strchr(slash + 1, '/'));) {
@@ -149,7 +151,8 @@ rf_status rf_draft_open(rf_draft *draft, const char *path, rf_error *err)
 {
     /* Renaming over a device or a pipe would replace it, not write to it. */
     struct stat info;
-    if (stat(path, &info) == 0 && !S_ISREG(info.st_mode))
+    bool replacing = stat(path, &info) == 0;
+    if (replacing && !S_ISREG(info.st_mode))
         return rf_fail(err, RF_EINVAL,
                        "cannot write %s: it exists and is not a regular file",
                        path);
@@ -158,9 +161,11 @@ rf_status rf_draft_open(rf_draft *draft, const char *path, rf_error *err)
     RF_TRY(draft_stem(&draft->hidden, path, err));
     RF_TRY(rf_path_format(&draft->hidden, err, "%s%ld", draft->hidden.text,
                           (long)getpid()));
+    /* A file that its owner made private stays so. */
+    mode_t mode = replacing ? (info.st_mode & 0666) | S_IWUSR : 0666;
     draft->fd =
         open(draft->hidden.text,
-             O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, 0666);
+             O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, mode);
     return draft->fd >= 0 ? RF_OK : rf_fail_errno(err, "write", path);
 }
 
