@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <inttypes.h>
+#include <stdio.h>
 #include <string.h>
 #include <strings.h>
 #include <sys/stat.h>
@@ -14,35 +15,63 @@
 /* Deflate cannot shrink anything by more than this. */
 #define MOST_COMPRESSION 1032
 
+/* Enough to recognise a file by; tar has its mark furthest in. */
+#define HEAD_BYTES 512
+
 struct rf_source {
     const char *path;
-    gzFile file;
+    FILE *plain; /* one of these two is open */
+    gzFile packed;
     uint64_t position, most; /* `most` bounds the uncompressed size */
 };
 
+/* zlib goes by two bytes, which the length of a safetensors header can match.
+ * Only a pipe, which cannot be peeked at, is left to its judgement. */
+static bool attach(rf_source *source, int fd, const struct stat *info)
+{
+    char magic[3];
+    source->most = UINT64_MAX;
+    if (S_ISREG(info->st_mode)) {
+        source->most = (uint64_t)info->st_size;
+        if (pread(fd, magic, 3, 0) != 3 ||
+            memcmp(magic, "\x1F\x8B\x08", 3) != 0) {
+            source->plain = fdopen(fd, "rb");
+            return source->plain != NULL;
+        }
+        source->most *= MOST_COMPRESSION;
+    }
+    source->packed = gzdopen(fd, "rb");
+    return source->packed != NULL;
+}
+
+static rf_status open_file(rf_source *source, rf_error *err)
+{
+    int fd = open(source->path, O_RDONLY | O_CLOEXEC);
+    if (fd < 0)
+        return rf_fail_errno(err, "read", source->path);
+    struct stat info = {0};
+    rf_status st = RF_OK;
+    if (fstat(fd, &info) == 0 && S_ISDIR(info.st_mode))
+        st =
+            rf_fail(err, RF_EINVAL, "%s is a folder, not a file", source->path);
+    else if (!attach(source, fd, &info))
+        st = rf_fail_nomem(err);
+    if (st != RF_OK)
+        close(fd);
+    return st;
+}
+
 rf_status rf_source_open(rf_source **out, const char *path, rf_error *err)
 {
-    int fd = open(path, O_RDONLY | O_CLOEXEC);
-    if (fd < 0)
-        return rf_fail_errno(err, "read", path);
-    struct stat info = {0};
-    if (fstat(fd, &info) == 0 && S_ISDIR(info.st_mode)) {
-        close(fd);
-        return rf_fail(err, RF_EINVAL, "%s is a folder, not a file", path);
-    }
-    rf_source *source = rf_calloc(1, sizeof *source);
-    gzFile file = source ? gzdopen(fd, "rb") : NULL;
-    if (!file) {
-        close(fd);
-        free(source);
+    rf_source *source = rf_malloc(1, sizeof *source);
+    if (!source)
         return rf_fail_nomem(err);
+    *source = (rf_source){.path = path};
+    rf_status st = open_file(source, err);
+    if (st != RF_OK) {
+        free(source);
+        return st;
     }
-    source->path = path;
-    source->file = file;
-    source->most =
-        S_ISREG(info.st_mode)
-            ? (uint64_t)info.st_size * (gzdirect(file) ? 1 : MOST_COMPRESSION)
-            : UINT64_MAX;
     *out = source;
     return RF_OK;
 }
@@ -51,7 +80,10 @@ void rf_source_close(rf_source *source)
 {
     if (!source)
         return;
-    gzclose(source->file);
+    if (source->plain)
+        fclose(source->plain);
+    else
+        gzclose(source->packed);
     free(source);
 }
 
@@ -75,10 +107,15 @@ rf_status rf_source_expect(const rf_source *source, uint64_t count,
 static rf_status read_some(size_t *got, void *out, rf_source *source,
                            size_t count, rf_error *err)
 {
-    *got = gzfread(out, 1, count, source->file);
-    source->position += *got;
     int code;
-    gzerror(source->file, &code);
+    if (source->plain) {
+        *got = fread(out, 1, count, source->plain);
+        code = ferror(source->plain) ? Z_ERRNO : Z_OK;
+    } else {
+        *got = gzfread(out, 1, count, source->packed);
+        gzerror(source->packed, &code);
+    }
+    source->position += *got;
     if (code == Z_OK)
         return RF_OK;
     if (code == Z_ERRNO)
@@ -114,54 +151,91 @@ rf_status rf_source_finish(rf_source *source, rf_error *err)
     return RF_OK;
 }
 
-static const char *recognize(const char *head, size_t length)
+/* `head` is the start of a file, padded with zeros. */
+static const char *recognize(const char head[HEAD_BYTES])
 {
+    static const char pickle[] =
+        "a PyTorch pickle; convert it with "
+        "safetensors.torch.save_file(torch.load(FILE), 'model.safetensors')";
+    static const char archive[] = "an archive; unpack it first";
+    static const char page[] = "a web page; download the file itself";
     static const struct {
-        const char *start, *what;
+        size_t offset;
+        const char *magic, *what;
     } impostors[] = {
-        {"<!doctype", "a web page; download the file itself"},
-        {"<html", "a web page; download the file itself"},
-        {"<?xml", "a web page; download the file itself"},
-        {"version https://git-lfs", "a Git LFS pointer; run 'git lfs pull'"},
+        {0, "<!doctype", page},
+        {0, "<html", page},
+        {0, "<?xml", page},
+        {0, "version https://git-lfs", "a Git LFS pointer; run 'git lfs pull'"},
+        {0, "\x80\x02\x8A\x0A", pickle},
+        {0, "\x80\x02}", "a Python pickle"},
+        {0, "\x80\x03}", "a Python pickle"},
+        {0, "\x80\x04\x95", "a Python pickle"},
+        {0, "\x80\x05\x95", "a Python pickle"},
+        {0, "\x93NUMPY", "a NumPy array"},
+        {0, "\x1F\x8B\x08", "compressed twice; run gunzip on it"},
+        {0, "PK\3\4", archive},
+        {0, "BZh", archive},
+        {0, "7z\xBC\xAF", archive},
+        {0, "\x28\xB5\x2F\xFD", archive}, /* Zstandard */
+        {1, "7zXZ", archive},
+        {257, "ustar", archive},
+        {0, "GIF8", "a GIF image"},
+        {4, "ftypavif", "an AVIF image"},
+        {4, "ftypheic", "a HEIC image"},
+        {8, "WEBP", "a WebP image"},
     };
-    if (length == 0)
-        return "empty";
-    bool zip = strncmp(head, "PK\3\4", 4) == 0;
-    if (strncmp(head, "\x80\x02\x8a\x0a", 4) == 0 ||
-        (zip && memmem(head, length, "data.pkl", 8)))
-        return "a PyTorch pickle; convert it with "
-               "safetensors.torch.save_file(torch.load(FILE), "
-               "'model.safetensors')";
-    if (zip || (length > 262 && strncmp(head + 257, "ustar", 5) == 0))
-        return "an archive; unpack it first";
-    head += strspn(head, " \t\r\n\xEF\xBB\xBF");
-    for (size_t i = 0; i < RF_COUNT(impostors); i++)
-        if (strncasecmp(head, impostors[i].start, strlen(impostors[i].start)) ==
-            0)
+    if (strncmp(head, "PK", 2) == 0 && memmem(head, HEAD_BYTES, "data.pkl", 8))
+        return pickle;
+    const char *text = head + strspn(head, " \t\r\n\xEF\xBB\xBF");
+    for (size_t i = 0; i < RF_COUNT(impostors); i++) {
+        const char *magic = impostors[i].magic;
+        const char *at = *magic == '<' ? text : head + impostors[i].offset;
+        if (strncasecmp(at, magic, strlen(magic)) == 0)
             return impostors[i].what;
+    }
     return NULL;
+}
+
+rf_status rf_source_peek(void *out, size_t *length, const char *path,
+                         size_t most, rf_error *err)
+{
+    rf_source *source;
+    RF_TRY(rf_source_open(&source, path, err));
+    rf_status st = read_some(length, out, source, most, err);
+    rf_source_close(source);
+    return st;
 }
 
 rf_status rf_source_misfit(const char *path, const char *expected,
                            rf_error *err)
 {
-    char head[512] = {0};
-    size_t length = 0;
-    rf_source *source;
-    RF_TRY(rf_source_open(&source, path, err));
-    rf_status st = read_some(&length, head, source, sizeof head - 1, err);
-    rf_source_close(source);
-    if (st != RF_OK)
-        return st;
-    const char *what = recognize(head, length);
+    const char *what = NULL;
+    struct stat info;
+    /* A pipe cannot be read twice, and opening it again may wait for ever. */
+    if (stat(path, &info) == 0 && S_ISREG(info.st_mode)) {
+        char head[HEAD_BYTES] = {0};
+        size_t length;
+        RF_TRY(rf_source_peek(head, &length, path, sizeof head - 1, err));
+        what = length ? recognize(head) : "empty";
+    }
     return rf_fail(err, RF_EINVAL, "%s is not %s%s%s", path, expected,
                    what ? ": it is " : "", what ? what : "");
+}
+
+static rf_status too_large(const rf_source *source, size_t limit, rf_error *err)
+{
+    return rf_fail(err, RF_EINVAL, "%s is larger than the limit of %g MiB",
+                   source->path, (double)limit / (1 << 20));
 }
 
 static rf_status read_rest(char **bytes, size_t *length, rf_source *source,
                            size_t limit, rf_error *err)
 {
-    for (size_t capacity = 16384; *length <= limit; capacity *= 4) {
+    if (source->plain && source->most > limit)
+        return too_large(source, limit, err);
+    size_t capacity = source->plain ? (size_t)source->most + 1 : 16384;
+    for (; *length <= limit; capacity *= 4) {
         capacity = rf_min(capacity, limit + 1);
         char *larger = rf_malloc(capacity + 1, 1);
         if (!larger)
@@ -179,8 +253,7 @@ static rf_status read_rest(char **bytes, size_t *length, rf_source *source,
         if (*length < capacity)
             return RF_OK;
     }
-    return rf_fail(err, RF_EINVAL, "%s is larger than the limit of %zu MiB",
-                   source->path, limit >> 20);
+    return too_large(source, limit, err);
 }
 
 rf_status rf_source_slurp(char **out, size_t *length, const char *path,

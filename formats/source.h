@@ -25,6 +25,10 @@ rf_status rf_source_read(void *out, rf_source *source, size_t count,
 /* Fails if anything is left, or if gzip's checksum is wrong. */
 rf_status rf_source_finish(rf_source *source, rf_error *err);
 
+/* Reads the first `most` bytes of a file, or all of a shorter one. */
+rf_status rf_source_peek(void *out, size_t *length, const char *path,
+                         size_t most, rf_error *err);
+
 /* Fails with "PATH is not EXPECTED", and says what it is instead if it is one
  * of the things that commonly end up under a data file's name. */
 rf_status rf_source_misfit(const char *path, const char *expected,
