@@ -24,8 +24,10 @@ typedef struct {
 static bool find_parts(parts *p, char *stem, size_t stem_size,
                        const rf_model *file, const rf_tensor *t)
 {
+    static const char *const suffixes[] = {".u", ".v", ".omega", ".index",
+                                           NULL};
     const char *dot = strrchr(t->name, '.');
-    if (!dot)
+    if (!dot || rf_word_index(suffixes, dot) < 0)
         return false;
     snprintf(stem, stem_size, "%.*s", (int)(dot - t->name), t->name);
     p->u = rf_checkpoint_part(file, stem, "u");
@@ -99,18 +101,42 @@ static rf_status gather_tensors(rf_model *model, rf_model *file, rf_error *err)
     return RF_OK;
 }
 
-/* A key that is no tensor, with a value that is one, names a tie. */
+/* Writers leave a tie as a key that is no tensor, with a value that is one.
+ * Asking for a dot keeps a note such as "output": "head" from being read so. */
+static bool looks_like_tie(const char *key)
+{
+    static const char ours[] = "refract.";
+    return strchr(key, '.') && strncmp(key, ours, strlen(ours)) != 0;
+}
+
 static rf_status gather_metadata(rf_model *model, const rf_model *file,
                                  rf_error *err)
 {
     for (size_t i = 0; i < file->keys.count; i++) {
         const char *key = file->keys.items[i], *value = file->values.items[i];
-        rf_tensor *stored =
-            strchr(key, '.') ? rf_model_find(model, value) : NULL;
-        if (stored && !rf_model_find(model, key))
+        rf_tensor *stored = rf_model_find(model, value);
+        const rf_tensor *named = stored ? rf_model_find(model, key) : NULL;
+        bool tied = named && named == stored && strcmp(key, stored->name) != 0;
+        if (stored && !named && looks_like_tie(key))
             RF_TRY(rf_strings_add(&stored->ties, key, err));
-        else if (strcmp(key, RF_KEY_TENSORS) != 0)
+        else if (!tied && strcmp(key, RF_KEY_TENSORS) != 0)
             RF_TRY(rf_model_set(model, key, value, err));
+    }
+    return RF_OK;
+}
+
+/* A recorded tie holds while the file's metadata still state it. */
+static rf_status restore_ties(rf_tensor *t, const json_t *ties,
+                              const rf_model *model, const rf_model *file,
+                              rf_error *err)
+{
+    size_t count = rf_min(json_array_size(ties), file->keys.count);
+    for (size_t i = 0; i < count; i++) {
+        const char *tie = json_string_value(json_array_get(ties, i));
+        const char *stored = tie ? rf_model_get(file, tie) : NULL;
+        if (stored && strcmp(stored, t->name) == 0 &&
+            !rf_model_find(model, tie))
+            RF_TRY(rf_strings_add(&t->ties, tie, err));
     }
     return RF_OK;
 }
@@ -144,19 +170,21 @@ static bool apply_record(rf_tensor *t, const json_t *record)
     int role = word_at(record, "role", rf_role_names);
     if (role < 0 || (role == RF_ROLE_FACTOR && !rf_tensor_is_matrix(t)))
         return false;
-    if (!t->terms && rf_dtype_is_float(t->dtype))
+    if (!t->terms && (rf_dtype_is_float(t->dtype) || role == RF_ROLE_FROZEN))
         t->role = (rf_role)role;
     return true;
 }
 
-static rf_status apply_records(rf_model *model, const char *text, rf_error *err)
+static rf_status apply_records(rf_model *model, const rf_model *file,
+                               rf_error *err)
 {
-    json_error_t why;
-    json_t *all = json_loads(text, 0, &why);
-    if (!all)
-        return rf_fail(err, RF_EINVAL,
-                       "its " RF_KEY_TENSORS " metadata are damaged: %s",
-                       why.text);
+    const char *text = rf_model_get(file, RF_KEY_TENSORS);
+    if (!text)
+        return RF_OK;
+    json_t *all;
+    if (rf_json_parse(&all, text, strlen(text), err) != RF_OK)
+        return rf_fail_in(err, RF_EINVAL,
+                          "its " RF_KEY_TENSORS " metadata are damaged");
     const json_t *records = json_object_get(all, "tensors");
     rf_strings order = {0};
     rf_status st = RF_OK;
@@ -164,7 +192,10 @@ static rf_status apply_records(rf_model *model, const char *text, rf_error *err)
         const json_t *record = json_array_get(records, i);
         const char *name = json_string_value(json_object_get(record, "name"));
         rf_tensor *t = name ? rf_model_find(model, name) : NULL;
-        if (t && apply_record(t, record))
+        if (!t)
+            continue;
+        st = restore_ties(t, json_object_get(record, "ties"), model, file, err);
+        if (st == RF_OK && apply_record(t, record))
             st = rf_strings_add(&order, t->name, err);
     }
     if (st == RF_OK)
@@ -188,9 +219,7 @@ static rf_status interpret(rf_model *model, rf_model *file, rf_error *err)
                        "upgrade Refract",
                        format, RF_CHECKPOINT_FORMAT);
     RF_TRY(gather_tensors(model, file, err));
-    const char *records = rf_model_get(file, RF_KEY_TENSORS);
-    if (records)
-        RF_TRY(apply_records(model, records, err));
+    RF_TRY(apply_records(model, file, err));
     return gather_metadata(model, file, err);
 }
 

@@ -5,23 +5,29 @@
 #include "formats/json.h"
 #include "formats/safetensors.h"
 
+static json_t *record_of(const rf_tensor *t)
+{
+    json_t *record =
+        json_pack("{ss ss ss so}", "name", t->name, "role",
+                  rf_role_names[t->role], "dtype", rf_dtype_names[t->dtype],
+                  "shape", rf_json_of_shape(&t->shape));
+    return t->ties.count
+               ? rf_json_set(record, "ties", rf_json_of_strings(&t->ties))
+               : record;
+}
+
 static rf_status describe(rf_model *described, const rf_model *model,
                           rf_error *err)
 {
     RF_TRY(rf_model_inherit(described, model, err));
-    RF_TRY(
-        rf_model_set(described, "format", "pt", err)); /* loaders look for it */
+    /* Hugging Face's loaders look for this. */
+    RF_TRY(rf_model_set(described, "format", "pt", err));
     RF_TRY(rf_model_set(described, RF_KEY_FORMAT,
                         rf_decimal_of(RF_CHECKPOINT_FORMAT).text, err));
 
     json_t *list = json_array();
-    for (const rf_tensor *t = model->tensors; t < model->tensors + model->count;
-         t++)
-        list = rf_json_append(list,
-                              json_pack("{ss ss ss so}", "name", t->name,
-                                        "role", rf_role_names[t->role], "dtype",
-                                        rf_dtype_names[t->dtype], "shape",
-                                        rf_json_of_shape(&t->shape)));
+    for (size_t i = 0; i < model->count; i++)
+        list = rf_json_append(list, record_of(&model->tensors[i]));
     char *text = rf_json_finish(
         json_pack("{sb sb so}", "ordered", model->ordered, "roles_chosen",
                   model->roles_chosen, "tensors", list));

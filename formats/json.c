@@ -2,6 +2,36 @@
 
 #include <math.h>
 
+/* A tree takes up to eighty times the room of its text, so the values are
+ * counted first. Each but the root follows a comma or an opening bracket. */
+static size_t count_values(const char *text, size_t length)
+{
+    size_t count = 1;
+    bool quoted = false;
+    for (size_t i = 0; i < length; i++)
+        if (text[i] == '"')
+            quoted = !quoted;
+        else if (quoted)
+            i += text[i] == '\\';
+        else
+            count += text[i] == ',' || text[i] == '[' || text[i] == '{';
+    return count;
+}
+
+rf_status rf_json_parse(json_t **out, const char *text, size_t length,
+                        rf_error *err)
+{
+    if (count_values(text, length) > RF_JSON_MAX_VALUES)
+        return rf_fail(err, RF_EINVAL, "more than %d JSON values",
+                       RF_JSON_MAX_VALUES);
+    json_error_t why;
+    json_t *value = json_loadb(text, length, JSON_REJECT_DUPLICATES, &why);
+    if (!value)
+        return rf_fail(err, RF_EINVAL, "%s", why.text);
+    *out = value;
+    return RF_OK;
+}
+
 json_t *rf_json_append(json_t *array, json_t *item)
 {
     if (json_array_append_new(array, item) == 0)

@@ -6,6 +6,14 @@
 
 #include "core/tensor.h"
 
+/* Enough for a header of the most tensors, each of the most dimensions. */
+#define RF_JSON_MAX_VALUES 3000000
+
+/* An object or an array without repeated keys. The message gives only the
+ * cause, for the caller to put in context. */
+rf_status rf_json_parse(json_t **out, const char *text, size_t length,
+                        rf_error *err);
+
 /* Each of these returns NULL when it fails, and takes NULL as a failure before
  * it, so a caller checks only the last. */
 

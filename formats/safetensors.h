@@ -9,6 +9,9 @@
 #define RF_SAFETENSORS_MAX_TENSORS 200000
 #define RF_SAFETENSORS_MAX_METADATA 4096 /* keys */
 
+/* The one entry of a header that is no tensor. */
+#define RF_SAFETENSORS_METADATA "__metadata__"
+
 /* Floating tensors come back as RF_ROLE_DENSE and the others as buffers, in the
  * order of their data. */
 rf_status rf_safetensors_read(rf_model **out, const char *path, rf_error *err);

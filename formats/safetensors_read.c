@@ -1,8 +1,8 @@
 #include <inttypes.h>
-#include <jansson.h>
 #include <string.h>
 
 #include "core/memory.h"
+#include "formats/json.h"
 #include "formats/safetensors.h"
 #include "formats/source.h"
 
@@ -100,7 +100,7 @@ static rf_status parse_header(entry *entries, size_t *count, rf_model *model,
     const char *name;
     json_t *info;
     json_object_foreach (header, name, info) {
-        if (strcmp(name, "__metadata__") == 0)
+        if (strcmp(name, RF_SAFETENSORS_METADATA) == 0)
             RF_TRY(parse_metadata(model, info, err));
         else
             RF_TRY(parse_entry(&entries[(*count)++], name, info, err));
@@ -124,7 +124,9 @@ static rf_status read_header(json_t **out, rf_source *source, const char *path,
     uint64_t length = 0;
     if (rf_source_read(start, source, sizeof start, err) == RF_OK)
         memcpy(&length, start, sizeof length);
-    if (length < 2 || start[8] != '{')
+    bool padded = length >= 2 && length <= RF_SAFETENSORS_MAX_HEADER &&
+                  start[8] && strchr(" \t\r\n", start[8]);
+    if (length < 2 || (start[8] != '{' && !padded))
         return rf_source_misfit(path, "a safetensors file", err);
     if (length > RF_SAFETENSORS_MAX_HEADER)
         return rf_fail(err, RF_EINVAL,
@@ -136,13 +138,10 @@ static rf_status read_header(json_t **out, rf_source *source, const char *path,
     char *text = rf_malloc((size_t)length, 1);
     if (!text)
         return rf_fail_nomem(err);
-    text[0] = '{';
+    text[0] = start[8];
     rf_status st = rf_source_read(text + 1, source, (size_t)length - 1, err);
-    json_error_t why;
-    if (st == RF_OK && !(*out = json_loadb(text, (size_t)length,
-                                           JSON_REJECT_DUPLICATES, &why)))
-        st = rf_fail(err, RF_EINVAL, "%s has a damaged header: %s", path,
-                     why.text);
+    if (st == RF_OK && rf_json_parse(out, text, (size_t)length, err) != RF_OK)
+        st = rf_fail_in(err, RF_EINVAL, "%s has a damaged header", path);
     free(text);
     return st;
 }
@@ -176,7 +175,10 @@ static rf_status read_data(rf_model *model, rf_source *source,
 static rf_status read_described(rf_model *model, rf_source *source,
                                 json_t *header, const char *path, rf_error *err)
 {
-    if (json_object_size(header) > RF_SAFETENSORS_MAX_TENSORS)
+    if (!json_is_object(header))
+        return rf_source_misfit(path, "a safetensors file", err);
+    size_t others = json_object_get(header, RF_SAFETENSORS_METADATA) != NULL;
+    if (json_object_size(header) - others > RF_SAFETENSORS_MAX_TENSORS)
         return rf_fail(err, RF_EINVAL, "%s has more than %d tensors", path,
                        RF_SAFETENSORS_MAX_TENSORS);
     entry *entries = rf_malloc(json_object_size(header), sizeof *entries);

@@ -5,31 +5,68 @@
 #include "formats/json.h"
 #include "formats/safetensors.h"
 
-/* Sorted keys, so that the bytes do not depend on how the model came about. */
-static char *make_header(const rf_tensor *const *order, size_t count,
-                         const rf_model *described)
+static rf_status check_metadata(const rf_model *described, rf_error *err)
 {
+    if (described->keys.count > RF_SAFETENSORS_MAX_METADATA)
+        return rf_fail(err, RF_EINVAL, "more than %d metadata keys and ties",
+                       RF_SAFETENSORS_MAX_METADATA);
+    for (size_t i = 0; i < described->keys.count; i++)
+        if (!rf_text_is_utf8(described->keys.items[i]) ||
+            !rf_text_is_utf8(described->values.items[i]))
+            return rf_fail(err, RF_EINVAL, "the metadata of '%s' are not UTF-8",
+                           described->keys.items[i]);
+    return RF_OK;
+}
+
+static rf_status add_entries(json_t *header, const rf_tensor *const *order,
+                             size_t count, rf_error *err)
+{
+    if (count > RF_SAFETENSORS_MAX_TENSORS)
+        return rf_fail(err, RF_EINVAL, "more than %d tensors",
+                       RF_SAFETENSORS_MAX_TENSORS);
+    json_int_t begin = 0;
+    for (size_t i = 0; i < count; i++) {
+        const rf_tensor *t = order[i];
+        if (!rf_text_is_utf8(t->name) || json_object_get(header, t->name))
+            return rf_fail(err, RF_EINVAL,
+                           "the tensor name '%s' is taken, or is not UTF-8",
+                           t->name);
+        json_int_t end = begin + (json_int_t)(rf_tensor_values(t, 0) *
+                                              rf_dtype_size(t->dtype));
+        json_t *entry = json_pack(
+            "{ss so s[II]}", "dtype", rf_dtype_names[t->dtype], "shape",
+            rf_json_of_shape(&t->shape), "data_offsets", begin, end);
+        if (json_object_set_new(header, t->name, entry) != 0)
+            return rf_fail_nomem(err);
+        begin = end;
+    }
+    return RF_OK;
+}
+
+/* Refuses what could not be read back. The keys are sorted, so that the bytes
+ * do not depend on how the model came about. `*out` is the caller's to free,
+ * even on failure. */
+static rf_status make_header(char **out, const rf_tensor *const *order,
+                             size_t count, const rf_model *described,
+                             rf_error *err)
+{
+    RF_TRY(check_metadata(described, err));
     json_t *metadata = json_object();
     for (size_t i = 0; i < described->keys.count; i++)
         metadata = rf_json_set(metadata, described->keys.items[i],
                                json_string(described->values.items[i]));
-    json_t *header = rf_json_set(json_object(), "__metadata__", metadata);
-
-    json_int_t begin = 0;
-    for (size_t i = 0; i < count; i++) {
-        const rf_tensor *t = order[i];
-        json_int_t end = begin + (json_int_t)(rf_tensor_values(t, 0) *
-                                              rf_dtype_size(t->dtype));
-        header = rf_json_set(header, t->name,
-                             json_pack("{ss so s[II]}", "dtype",
-                                       rf_dtype_names[t->dtype], "shape",
-                                       rf_json_of_shape(&t->shape),
-                                       "data_offsets", begin, end));
-        begin = end;
-    }
-    char *text = json_dumps(header, JSON_COMPACT | JSON_SORT_KEYS);
+    json_t *header =
+        rf_json_set(json_object(), RF_SAFETENSORS_METADATA, metadata);
+    rf_status st =
+        header ? add_entries(header, order, count, err) : rf_fail_nomem(err);
+    if (st == RF_OK &&
+        !(*out = json_dumps(header, JSON_COMPACT | JSON_SORT_KEYS)))
+        st = rf_fail_nomem(err);
     json_decref(header);
-    return text;
+    if (st == RF_OK && strlen(*out) > RF_SAFETENSORS_MAX_HEADER)
+        return rf_fail(err, RF_EINVAL, "its header would exceed %d bytes",
+                       RF_SAFETENSORS_MAX_HEADER);
+    return st;
 }
 
 static rf_status write_values(rf_draft *draft, const rf_tensor *t,
@@ -75,10 +112,11 @@ rf_status rf_safetensors_write(const char *path, const rf_tensor *tensors,
             if (rf_dtype_size(tensors[i].dtype) == size)
                 order[placed++] = &tensors[i];
 
-    char *header = make_header(order, placed, described);
+    char *header = NULL;
     rf_draft draft;
-    rf_status st =
-        header ? rf_draft_open(&draft, path, err) : rf_fail_nomem(err);
+    rf_status st = make_header(&header, order, placed, described, err);
+    st = st == RF_OK ? rf_draft_open(&draft, path, err)
+                     : rf_fail_in(err, st, "cannot write %s", path);
     if (st == RF_OK)
         st = rf_draft_close(
             &draft, write_contents(&draft, header, order, placed, err), err);
