@@ -11,35 +11,53 @@ rf_status rf_image_reserve(rf_image *image, size_t height, size_t width,
 {
     size_t pixels = rf_mul(height, width);
     if (pixels == 0 || pixels > RF_MAX_IMAGE_PIXELS)
-        return rf_fail(err, RF_EINVAL,
-                       "%zu by %zu pixels is outside the limit of %zu", width,
-                       height, RF_MAX_IMAGE_PIXELS);
+        return rf_fail(
+            err, RF_EINVAL,
+            "%zu by %zu pixels is outside the limits of 1 to %zu in all", width,
+            height, RF_MAX_IMAGE_PIXELS);
     *image = (rf_image){height, width, rf_malloc(pixels, bytes_per_pixel)};
     return image->rgb ? RF_OK : rf_fail_nomem(err);
 }
 
-rf_status rf_image_read(rf_image *out, const char *path, rf_error *err)
+typedef rf_status decoder(rf_image *image, const uint8_t *bytes, size_t length,
+                          rf_error *err);
+
+/* `head` ends with a 0. NULL if it begins no image. */
+static decoder *decoder_for(const char *head)
 {
     static const struct {
         const char *magic;
-        rf_status (*decode)(rf_image *, const uint8_t *, size_t, rf_error *);
+        decoder *decode;
     } formats[] = {{"\xFF\xD8\xFF", rf_jpeg_decode},
                    {"\x89PNG", rf_png_decode},
                    {"BM", rf_bmp_decode}};
+    for (size_t i = 0; i < RF_COUNT(formats); i++)
+        if (strncmp(head, formats[i].magic, strlen(formats[i].magic)) == 0)
+            return formats[i].decode;
+    return NULL;
+}
 
+rf_status rf_image_detect(bool *out, const char *path, rf_error *err)
+{
+    char head[8] = {0};
+    size_t length;
+    RF_TRY(rf_source_peek(head, &length, path, sizeof head - 1, err));
+    *out = decoder_for(head) != NULL;
+    return RF_OK;
+}
+
+rf_status rf_image_read(rf_image *out, const char *path, rf_error *err)
+{
     char *bytes;
-    size_t length, i = 0;
+    size_t length;
     RF_TRY(rf_source_slurp(&bytes, &length, path, RF_MAX_IMAGE_BYTES, err));
-    while (i < RF_COUNT(formats) &&
-           strncmp(bytes, formats[i].magic, strlen(formats[i].magic)) != 0)
-        i++;
-    if (i == RF_COUNT(formats)) {
+    decoder *decode = decoder_for(bytes);
+    if (!decode) {
         free(bytes);
         return rf_source_misfit(path, "a JPEG, PNG or BMP image", err);
     }
     rf_image image = {0};
-    rf_status st =
-        formats[i].decode(&image, (const uint8_t *)bytes, length, err);
+    rf_status st = decode(&image, (const uint8_t *)bytes, length, err);
     free(bytes);
     if (st != RF_OK) {
         free(image.rgb);
@@ -80,10 +98,10 @@ static double weight_at(const footprint *f, size_t at)
     return weight > 0 ? weight : 0;
 }
 
-static void blend(double rgb[3], const rf_image *image, const footprint *down,
+static void blend(uint8_t out[3], const rf_image *image, const footprint *down,
                   const footprint *across)
 {
-    double total = 0;
+    double rgb[3] = {0}, total = 0;
     for (size_t y = down->begin; y < down->end; y++)
         for (size_t x = across->begin; x < across->end; x++) {
             double weight = weight_at(down, y) * weight_at(across, x);
@@ -92,7 +110,13 @@ static void blend(double rgb[3], const rf_image *image, const footprint *down,
             total += weight;
         }
     for (size_t c = 0; c < 3; c++)
-        rgb[c] /= total;
+        out[c] = (uint8_t)lrint(rgb[c] / total);
+}
+
+/* By ITU-R BT.601. In integers, so that a grey keeps its value exactly. */
+static uint8_t luma(const uint8_t rgb[3])
+{
+    return (uint8_t)((299 * rgb[0] + 587 * rgb[1] + 114 * rgb[2] + 500) / 1000);
 }
 
 void rf_image_fit(uint8_t *out, rf_extent extent, const rf_image *image)
@@ -105,12 +129,12 @@ void rf_image_fit(uint8_t *out, rf_extent extent, const rf_image *image)
         footprint down = footprint_of(y, extent.height, image->height);
         for (size_t x = 0; x < extent.width; x++) {
             footprint across = footprint_of(x, extent.width, image->width);
-            double rgb[3] = {0};
+            uint8_t rgb[3];
             blend(rgb, image, &down, &across);
-            if (extent.channels == 1) /* luma, by ITU-R BT.601 */
-                rgb[0] = 0.299 * rgb[0] + 0.587 * rgb[1] + 0.114 * rgb[2];
+            if (extent.channels == 1)
+                rgb[0] = luma(rgb);
             for (size_t c = 0; c < rf_min(extent.channels, 3); c++)
-                *out++ = (uint8_t)lrint(rgb[c]);
+                *out++ = rgb[c];
         }
     }
 }

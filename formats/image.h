@@ -15,6 +15,9 @@ typedef struct {
 /* Turns a photograph as its EXIF orientation says, and drops transparency. */
 rf_status rf_image_read(rf_image *out, const char *path, rf_error *err);
 
+/* Whether a file begins as one of these images does. */
+rf_status rf_image_detect(bool *out, const char *path, rf_error *err);
+
 bool rf_image_is_grey(const rf_image *image);
 
 /* Fills `out` (height, width, 1 or 3 channels), stretching the image to fit

@@ -26,18 +26,17 @@ static bool decode_pixel(uint8_t rgb[3], const pixel_format *f,
 {
     size_t bit = x * f->bits;
     if (f->bits <= 8) {
-        size_t colour =
-            row[bit / 8] >> (8 - f->bits - bit % 8) & ((1U << f->bits) - 1);
+        size_t byte = row[bit / 8];
+        size_t colour = byte >> (8 - f->bits - bit % 8) & ((1U << f->bits) - 1);
         for (size_t c = 0; c < 3 && colour < f->colours; c++)
             rgb[c] = f->palette[4 * colour + 2 - c];
         return colour < f->colours;
     }
     uint32_t pixel = little_endian(row + bit / 8, f->bits / 8);
-    for (size_t c = 0; c < 3; c++)
-        rgb[c] =
-            f->masks[c]
-                ? (uint8_t)((uint64_t)(pixel & f->masks[c]) * 255 / f->masks[c])
-                : 0;
+    for (size_t c = 0; c < 3; c++) {
+        uint64_t mask = f->masks[c];
+        rgb[c] = (uint8_t)(mask ? (pixel & mask) * 255 / mask : 0);
+    }
     return true;
 }
 

@@ -16,11 +16,46 @@ static void cmyk_to_rgb(rf_image *image)
     }
 }
 
-static unsigned orientation_of(const uint8_t *bytes, size_t length)
+enum {
+    RESTART_FIRST = 0xD0,
+    IMAGE_START = 0xD8,
+    IMAGE_END = 0xD9,
+    APP1 = 0xE1
+};
+
+typedef struct {
+    const uint8_t *bytes;
+    size_t length;
+} segment;
+
+/* Follows the markers, noting the EXIF segment, and returns whether they reach
+ * the image's end. The decoder cannot be asked: it keeps only its first
+ * warning, so a harmless one would hide a truncation. */
+static bool walk_markers(segment *exif, const uint8_t *bytes, size_t length)
 {
-    if (!memmem(bytes, rf_min(length, 65536), "Exif", 5))
-        return 1;
-    ExifData *exif = exif_data_new_from_data(bytes, (unsigned)length);
+    for (size_t at = 0; at + 1 < length; at++) {
+        unsigned marker = bytes[at + 1];
+        if (bytes[at] != 0xFF || marker < 0xC0 || marker == 0xFF ||
+            (marker >= RESTART_FIRST && marker <= IMAGE_START))
+            continue;
+        if (marker == IMAGE_END)
+            return true;
+        if (at + 4 > length)
+            break;
+        size_t size = (size_t)bytes[at + 2] << 8 | bytes[at + 3];
+        if (marker == APP1 && !exif->bytes && size > 8 &&
+            at + 2 + size <= length && memcmp(bytes + at + 4, "Exif", 5) == 0)
+            *exif = (segment){bytes + at + 4, size - 2};
+        at += 1 + size;
+    }
+    return false;
+}
+
+static unsigned orientation_of(segment tags)
+{
+    ExifData *exif =
+        tags.bytes ? exif_data_new_from_data(tags.bytes, (unsigned)tags.length)
+                   : NULL;
     if (!exif)
         return 1;
     const ExifEntry *entry =
@@ -60,37 +95,51 @@ static rf_status turn_upright(rf_image *image, unsigned orientation,
     return RF_OK;
 }
 
-/* Of the decoder's warnings, only those about lost pixels matter: cameras often
- * write stray bytes between markers. */
-static rf_status judge(int result, tjhandle decoder, rf_error *err)
+/* Cameras and editors often write files that draw these warnings, and no pixel
+ * is lost to them. A later error takes the place of their text. */
+static bool is_harmless(const char *why)
 {
-    if (result == 0)
-        return RF_OK;
-    const char *why = tjGetErrorStr2(decoder);
-    bool harmless = tjGetErrorCode(decoder) == TJERR_WARNING &&
-                    !strcasestr(why, "premature") && !strstr(why, "bad ");
-    return harmless
-               ? RF_OK
-               : rf_fail(err, RF_EINVAL, "damaged or truncated JPEG: %s", why);
+    static const char *const warnings[] = {"extraneous bytes", "JFIF revision",
+                                           "Adobe color transform",
+                                           "Invalid SOS parameters"};
+    for (size_t i = 0; i < RF_COUNT(warnings); i++)
+        if (strstr(why, warnings[i]))
+            return true;
+    return false;
+}
+
+static rf_status damaged(const char *why, rf_error *err)
+{
+    return rf_fail(err, RF_EINVAL, "damaged or truncated JPEG: %s", why);
 }
 
 static rf_status decode(rf_image *image, tjhandle decoder, const uint8_t *bytes,
                         size_t length, rf_error *err)
 {
+    segment exif = {0};
+    if (!walk_markers(&exif, bytes, length))
+        return damaged("the file ends early", err);
+
+    /* This also fails on subsampling that it has no name for, yet can decode.
+     * If it found a size, any real fault will show again below. */
     int width = 0, height = 0, subsampling, space = 0;
-    RF_TRY(judge(tjDecompressHeader3(decoder, bytes, length, &width, &height,
-                                     &subsampling, &space),
-                 decoder, err));
+    if (tjDecompressHeader3(decoder, bytes, length, &width, &height,
+                            &subsampling, &space) != 0 &&
+        width == 0)
+        return damaged(tjGetErrorStr2(decoder), err);
     bool cmyk = space == TJCS_CMYK || space == TJCS_YCCK;
     RF_TRY(rf_image_reserve(image, (size_t)height, (size_t)width, cmyk ? 4 : 3,
                             err));
-    RF_TRY(judge(tjDecompress2(decoder, bytes, length, image->rgb, width, 0,
-                               height, cmyk ? TJPF_CMYK : TJPF_RGB,
-                               TJFLAG_ACCURATEDCT | TJFLAG_LIMITSCANS),
-                 decoder, err));
+    if (tjDecompress2(decoder, bytes, length, image->rgb, width, 0, height,
+                      cmyk ? TJPF_CMYK : TJPF_RGB,
+                      TJFLAG_ACCURATEDCT | TJFLAG_LIMITSCANS) != 0) {
+        const char *why = tjGetErrorStr2(decoder);
+        if (!is_harmless(why))
+            return damaged(why, err);
+    }
     if (cmyk)
         cmyk_to_rgb(image);
-    return turn_upright(image, orientation_of(bytes, length), err);
+    return turn_upright(image, orientation_of(exif), err);
 }
 
 rf_status rf_jpeg_decode(rf_image *image, const uint8_t *bytes, size_t length,

@@ -34,6 +34,8 @@ static void on_warning(png_structp png, png_const_charp why)
 static rf_status read_pixels(rf_image *image, png_structp png, png_infop info,
                              rf_error *err)
 {
+    /* Skips text and colour profiles, which are compressed and can be huge. */
+    png_set_keep_unknown_chunks(png, PNG_HANDLE_CHUNK_NEVER, NULL, -1);
     png_read_info(png, info);
     png_set_expand(png);
     png_set_scale_16(png);
