@@ -50,9 +50,9 @@ rf_status rf_dataset_create(rf_dataset **out, size_t count, rf_extent extent,
     if (!is_within_limits(extent) || count > RF_MAX_EXAMPLES ||
         (uint64_t)count * rf_extent_values(extent) * size > RF_MAX_DATA_BYTES)
         return rf_fail(err, RF_EINVAL,
-                       "%zu examples of %s are outside the limits of 1 to %zu "
-                       "values each and %d GiB in all",
-                       count, rf_extent_describe(extent).text,
+                       "%zu examples of %s are outside the limits of %zu "
+                       "examples, 1 to %zu values each and %d GiB in all",
+                       count, rf_extent_describe(extent).text, RF_MAX_EXAMPLES,
                        RF_MAX_EXAMPLE_VALUES, (int)(RF_MAX_DATA_BYTES >> 30));
 
     rf_dataset *data = rf_calloc(1, sizeof *data);

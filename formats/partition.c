@@ -43,8 +43,7 @@ typedef struct {
     double cumulative; /* of the weights of the classes that have some left */
 } class_pool;
 
-/* Scaled by the largest live weight, or tiny concentrations would give 0 / 0.
- */
+/* Scales by the largest live weight, or tiny concentrations give 0 / 0. */
 static void accumulate(class_pool *pools, size_t classes)
 {
     double largest = -INFINITY, sum = 0;
@@ -118,9 +117,15 @@ rf_status rf_partition_create(rf_partition **out, const rf_dataset *data,
                               rf_partition_scheme scheme, size_t clients,
                               double validation, uint64_t seed, rf_error *err)
 {
+    if (!(validation >= 0 && validation < 1))
+        return rf_fail(err, RF_EINVAL,
+                       "a validation share of %g is not from 0 to below 1",
+                       validation);
+    if (clients == 0)
+        return rf_fail(err, RF_EINVAL, "there must be at least one client");
     size_t training =
         data->count - (size_t)ceil(validation * (double)data->count - 1e-9);
-    if (clients == 0 || clients > training)
+    if (clients > training)
         return rf_fail(err, RF_EINVAL,
                        "%zu training examples are too few for %zu clients; "
                        "lower --clients",

@@ -1,6 +1,8 @@
+#include <assert.h>
 #include <math.h>
 #include <string.h>
 
+#include "core/memory.h"
 #include "formats/dataset.h"
 
 static bool parse_list(double *values, const rf_strings *words, double least)
@@ -46,6 +48,8 @@ rf_status rf_scaling_parse(rf_scaling *out, const char *text, rf_error *err)
 
 char *rf_scaling_format(const rf_scaling *scaling)
 {
+    if (scaling->count == 0)
+        return rf_strdup("standard");
     rf_text text = {0};
     for (size_t c = 0; c < scaling->count; c++)
         rf_text_append(&text, "%s%s", c ? "," : "",
@@ -102,6 +106,7 @@ static void sum_channel(double sums[2], const rf_examples *examples,
 
 rf_scaling rf_scaling_measure(const rf_examples *examples)
 {
+    assert(examples->count > 0);
     const rf_dataset *data = examples->data;
     rf_scaling scaling = {.count =
                               data->extent.channels <= RF_MAX_SCALED_CHANNELS
@@ -110,8 +115,9 @@ rf_scaling rf_scaling_measure(const rf_examples *examples)
     double size = (double)examples->count *
                   (double)rf_extent_values(data->extent) /
                   (double)scaling.count;
+    size_t first = rf_examples_at(examples, 0) * rf_extent_values(data->extent);
     for (size_t c = 0; c < scaling.count; c++) {
-        double centre = data->reals ? data->reals[c] : 0, sums[2] = {0};
+        double centre = data->reals ? data->reals[first + c] : 0, sums[2] = {0};
         sum_channel(sums, examples, c, scaling.count, centre);
         double offset = sums[0] / size,
                variance = sums[1] / size - offset * offset;
