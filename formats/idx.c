@@ -3,7 +3,6 @@
 #include <math.h>
 #include <string.h>
 
-#include "core/file.h"
 #include "core/memory.h"
 #include "formats/source.h"
 
@@ -135,10 +134,6 @@ static rf_status interleave_channels(rf_dataset *data, rf_error *err)
 
 static rf_status read_images(rf_dataset **out, const idx_file *f, rf_error *err)
 {
-    if (f->rank == 1)
-        return rf_fail(
-            err, RF_EINVAL,
-            "%s has one dimension, so it holds labels and not images", f->path);
     bool planar;
     rf_status st = rf_dataset_create(out, f->dims[0], extent_of(f, &planar),
                                      f->type == UBYTE, err);
@@ -183,12 +178,6 @@ static rf_status number_classes(rf_dataset *data, const float *labels,
 
 static rf_status read_labels(rf_dataset *data, const idx_file *f, rf_error *err)
 {
-    if (f->rank > 2 || (f->rank == 2 && f->dims[1] != 1))
-        return rf_fail(err, RF_EINVAL,
-                       "%s does not hold one label for each example", f->path);
-    if (f->dims[0] != data->count)
-        return rf_fail(err, RF_EINVAL, "%s has %zu labels for %zu images",
-                       f->path, f->dims[0], data->count);
     float *labels = rf_calloc(data->count, sizeof *labels);
     uint32_t *places = rf_calloc(RF_MAX_CLASSES, sizeof *places);
     rf_status st =
@@ -200,42 +189,37 @@ static rf_status read_labels(rf_dataset *data, const idx_file *f, rf_error *err)
     return st;
 }
 
-bool rf_idx_names_images(const char *name)
-{
-    const char *images = strcasestr(name, "images");
-    return images &&
-           (strcasestr(images, "idx") || strcasestr(images, "byte")) &&
-           !rf_text_ends_with(name, ":Zone.Identifier");
-}
-
-/* The labels share the part of the name before "images"; what follows varies
- * with the type, the number of dimensions and gzip. */
-static rf_status find_labels(rf_path *out, const char *images_path,
+static rf_status open_labels(idx_file *f, rf_path *path, const idx_file *images,
                              rf_error *err)
 {
-    const char *name = rf_path_name(images_path),
-               *images = strcasestr(name, "images");
-    if (!images)
+    if (images->rank == 1)
+        return rf_fail(
+            err, RF_EINVAL,
+            "%s has one dimension, so it holds labels and not images",
+            images->path);
+    const char *name = rf_path_name(images->path),
+               *word = strcasestr(name, "images");
+    if (!word)
         return rf_fail(err, RF_EINVAL,
                        "cannot tell where the labels of %s are: name the files "
                        "NAME-images-idx3-ubyte and NAME-labels-idx1-ubyte",
-                       images_path);
-    size_t stem = (size_t)(images - name);
-    rf_path folder = rf_path_parent(images_path);
-    rf_strings names = {0};
-    rf_status st = rf_folder_list(&names, folder.text, err);
-    size_t i = 0;
-    while (i < names.count &&
-           !(strncmp(names.items[i], name, stem) == 0 &&
-             strncasecmp(names.items[i] + stem, "labels", 6) == 0))
-        i++;
-    if (st == RF_OK && i == names.count)
-        st = rf_fail(err, RF_EINVAL, "%s has no %.*slabels file beside it",
-                     images_path, (int)stem, name);
-    if (st == RF_OK)
-        st = rf_path_join(out, folder.text, names.items[i], err);
-    rf_strings_clear(&names);
-    return st;
+                       images->path);
+    rf_path start;
+    RF_TRY(rf_path_format(&start, err, "%.*slabels", (int)(word - name), name));
+    RF_TRY(rf_idx_find_beside(path, images->path, start.text, err));
+    if (!path->text[0])
+        return rf_fail(err, RF_EINVAL, "%s has no %s file beside it",
+                       images->path, start.text);
+
+    RF_TRY(open_idx(f, path->text, err));
+    if (f->rank > 2 || (f->rank == 2 && f->dims[1] != 1))
+        return rf_fail(err, RF_EINVAL,
+                       "%s does not hold one label for each example", f->path);
+    if (f->dims[0] != images->dims[0])
+        return rf_fail(err, RF_EINVAL,
+                       "%s has %zu labels for the %zu images of %s", f->path,
+                       f->dims[0], images->dims[0], name);
+    return RF_OK;
 }
 
 rf_status rf_idx_read(rf_dataset **out, const char *images_path, rf_error *err)
@@ -245,11 +229,9 @@ rf_status rf_idx_read(rf_dataset **out, const char *images_path, rf_error *err)
     rf_dataset *data = NULL;
     rf_status st = open_idx(&images, images_path, err);
     if (st == RF_OK)
+        st = open_labels(&labels, &labels_path, &images, err);
+    if (st == RF_OK)
         st = read_images(&data, &images, err);
-    if (st == RF_OK)
-        st = find_labels(&labels_path, images_path, err);
-    if (st == RF_OK)
-        st = open_idx(&labels, labels_path.text, err);
     if (st == RF_OK)
         st = read_labels(data, &labels, err);
     rf_source_close(images.source);

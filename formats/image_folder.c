@@ -25,20 +25,31 @@ static bool has_suffix(const char *name, const char *const *suffixes)
     return *suffixes != NULL;
 }
 
+bool rf_image_folder_ignores(const char *name)
+{
+    static const char *const litter[] = {
+        "__MACOSX",   "@eaDir", "$RECYCLE.BIN", "System Volume Information",
+        "lost+found", NULL};
+    return rf_word_index(litter, name) >= 0;
+}
+
 static rf_status add_file(rf_strings *paths, const char *path, rf_error *err)
 {
-    static const char *const known[] = {".jpg", ".jpeg", ".jfif",
+    static const char *const known[] = {".jpg", ".jpeg", ".jpe", ".jfif",
                                         ".png", ".bmp",  NULL};
     /* Passing over these would silently train on part of the data. */
-    static const char *const unreadable[] = {".webp", ".heic", ".avif",
-                                             ".gif",  ".tif",  ".tiff",
-                                             ".ppm",  ".pgm",  NULL};
+    static const char *const unreadable[] = {".webp", ".heic", ".heif", ".avif",
+                                             ".jxl",  ".jp2",  ".gif",  ".tif",
+                                             ".tiff", ".ppm",  ".pgm",  NULL};
     if (has_suffix(path, unreadable))
         return rf_fail(err, RF_EINVAL,
                        "%s is in an image format that is not supported; "
                        "convert it to JPEG or PNG, or remove it",
                        path);
-    return has_suffix(path, known) ? rf_strings_add(paths, path, err) : RF_OK;
+    bool image = has_suffix(path, known);
+    if (!strchr(rf_path_name(path), '.'))
+        RF_TRY(rf_image_detect(&image, path, err));
+    return image ? rf_strings_add(paths, path, err) : RF_OK;
 }
 
 /* The folders above the one being read, to notice a link that leads back. */
@@ -47,12 +58,23 @@ typedef struct trail {
     struct stat info;
 } trail;
 
-static rf_status gather(rf_strings *paths, const char *path,
-                        const trail *parent, rf_error *err)
+/* Adds the images under `name` in `above`, until there are `enough`. Files
+ * directly in the root, which has no `parent`, belong to no class. */
+static rf_status gather(rf_strings *paths, size_t enough, const char *above,
+                        const char *name, const trail *parent, rf_error *err)
 {
+    if (rf_image_folder_ignores(name))
+        return RF_OK;
+    rf_path joined;
+    RF_TRY(rf_path_join(&joined, above, name, err));
+    const char *path = joined.text;
     trail here = {.parent = parent};
-    if (stat(path, &here.info) != 0 || !S_ISDIR(here.info.st_mode))
-        return parent ? add_file(paths, path, err) : RF_OK;
+    if (stat(path, &here.info) != 0)
+        return rf_fail_errno(err, "read", path);
+    if (!S_ISDIR(here.info.st_mode))
+        return parent && S_ISREG(here.info.st_mode) ? add_file(paths, path, err)
+                                                    : RF_OK;
+
     int depth = 0;
     for (const trail *t = parent; t; t = t->parent, depth++)
         if (t->info.st_dev == here.info.st_dev &&
@@ -65,11 +87,24 @@ static rf_status gather(rf_strings *paths, const char *path,
 
     rf_strings names = {0};
     rf_status st = rf_folder_list(&names, path, err);
+    for (size_t i = 0; st == RF_OK && i < names.count && paths->count < enough;
+         i++)
+        st = gather(paths, enough, path, names.items[i], &here, err);
+    rf_strings_clear(&names);
+    return st;
+}
+
+rf_status rf_image_folder_classes(rf_strings *classes, const char *path,
+                                  rf_error *err)
+{
+    rf_strings names = {0};
+    rf_status st = rf_folder_list(&names, path, err);
     for (size_t i = 0; st == RF_OK && i < names.count; i++) {
-        rf_path child;
-        st = rf_path_join(&child, path, names.items[i], err);
-        if (st == RF_OK)
-            st = gather(paths, child.text, &here, err);
+        rf_strings first = {0};
+        st = gather(&first, 1, path, names.items[i], NULL, err);
+        if (st != RF_ENOMEM && (st != RF_OK || first.count))
+            st = rf_strings_add(classes, names.items[i], err);
+        rf_strings_clear(&first);
     }
     rf_strings_clear(&names);
     return st;
@@ -78,17 +113,15 @@ static rf_status gather(rf_strings *paths, const char *path,
 static rf_status gather_class(folder *f, const char *root, const char *name,
                               rf_error *err)
 {
-    rf_path path;
     size_t before = f->paths.count;
-    RF_TRY(rf_path_join(&path, root, name, err));
-    RF_TRY(gather(&f->paths, path.text, NULL, err));
+    RF_TRY(gather(&f->paths, SIZE_MAX, root, name, NULL, err));
     if (f->paths.count == before)
         return RF_OK;
     if (!rf_text_is_utf8(name))
         return rf_fail(
             err, RF_EINVAL,
-            "the name of the class folder %s is not UTF-8; rename it",
-            path.text);
+            "the name of the class folder '%s' in %s is not UTF-8; rename it",
+            name, root);
     if (f->classes.count == RF_MAX_CLASSES)
         return rf_fail(err, RF_EINVAL, "%s has more than %d classes", root,
                        RF_MAX_CLASSES);
@@ -153,6 +186,20 @@ static rf_status decode_one(void *context, size_t i, size_t worker,
     return RF_OK;
 }
 
+static rf_status keep_one_channel(rf_dataset *data, rf_error *err)
+{
+    size_t pixels = data->count * rf_extent_pixels(data->extent);
+    uint8_t *grey = rf_malloc(pixels, 1);
+    if (!grey)
+        return rf_fail_nomem(err);
+    for (size_t i = 0; i < pixels; i++)
+        grey[i] = data->bytes[3 * i];
+    free(data->bytes);
+    data->bytes = grey;
+    data->extent.channels = 1;
+    return RF_OK;
+}
+
 static rf_status read_folder(folder *f, const char *root, rf_extent extent,
                              rf_pool *pool, rf_error *err)
 {
@@ -178,11 +225,8 @@ static rf_status read_folder(folder *f, const char *root, rf_extent extent,
         label += i == f->ends[label];
         data->labels[i] = (uint32_t)label;
     }
-    if (guessed && !memchr(f->coloured, true, data->count)) {
-        data->extent.channels = 1;
-        for (size_t i = 0; i < data->count * rf_extent_pixels(extent); i++)
-            data->bytes[i] = data->bytes[3 * i];
-    }
+    if (guessed && !memchr(f->coloured, true, data->count))
+        RF_TRY(keep_one_channel(data, err));
     return rf_strings_add_all(&data->classes, &f->classes, err);
 }
 
