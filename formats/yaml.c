@@ -12,7 +12,33 @@
 typedef struct {
     yaml_parser_t parser;
     yaml_event_t event;
+    const char *bytes;
+    size_t length;
 } reader;
+
+static bool holds(const reader *r, const char *text)
+{
+    return memmem(r->bytes, r->length, text, strlen(text)) != NULL;
+}
+
+/* The likely cause of a syntax error, where libyaml's words do not give it. */
+static const char *hint_for(const reader *r)
+{
+    const yaml_parser_t *p = &r->parser;
+    if (p->buffer.pointer && *p->buffer.pointer == '\t')
+        return "; indent with spaces, not tabs";
+    if (p->buffer.pointer && *p->buffer.pointer == '`')
+        return "; remove the Markdown backticks";
+    if (p->context && strstr(p->context, "alias"))
+        return "; put quotes round a value that begins with *";
+    if (strstr(p->problem, "Unicode character escape"))
+        return "; write the character itself, not a surrogate pair";
+    if (p->context && strstr(p->context, "parsing a quoted scalar"))
+        return "; put single quotes round a value with backslashes";
+    if (holds(r, "\u00A0"))
+        return "; the file has a no-break space, which is no space to YAML";
+    return holds(r, "// ") ? "; a comment begins with #, not //" : "";
+}
 
 static rf_status advance(reader *r, rf_error *err)
 {
@@ -26,13 +52,8 @@ static rf_status advance(reader *r, rf_error *err)
         return rf_fail(err, RF_EINVAL,
                        "byte %zu: %s; save the file as UTF-8 text",
                        p->problem_offset + 1, p->problem);
-    const char *hint = "";
-    if (p->buffer.pointer && *p->buffer.pointer == '\t')
-        hint = "; indent with spaces, not tabs";
-    else if (p->context && strstr(p->context, "alias"))
-        hint = "; put quotes round a value that begins with *";
     return rf_fail(err, RF_EINVAL, "line %zu: not valid YAML: %s%s",
-                   p->problem_mark.line + 1, p->problem, hint);
+                   p->problem_mark.line + 1, p->problem, hint_for(r));
 }
 
 static rf_status copy_scalar(char **out, const yaml_event_t *event,
@@ -137,7 +158,7 @@ rf_status rf_yaml_parse(rf_yaml *out, const char *bytes, size_t length,
     if (length > RF_YAML_MAX_BYTES)
         return rf_fail(err, RF_EINVAL, "larger than the limit of %zu MiB",
                        RF_YAML_MAX_BYTES >> 20);
-    reader r = {0};
+    reader r = {.bytes = bytes, .length = length};
     if (!yaml_parser_initialize(&r.parser))
         return rf_fail_nomem(err);
     yaml_parser_set_input_string(&r.parser, (const unsigned char *)bytes,
@@ -194,24 +215,49 @@ bool rf_yaml_parse_bool(bool *out, const char *text)
     return false;
 }
 
-void rf_yaml_append_scalar(rf_text *out, const char *value)
+/* If `c` begins a character that YAML forbids in a file or takes as a line
+ * break, gives its code point and returns its length. Otherwise returns 0. */
+static size_t needs_escape(unsigned *code, const unsigned char *c)
+{
+    *code = c[0];
+    if (c[0] < 0x20 || c[0] == 0x7F)
+        return 1;
+    *code = c[1];
+    if (c[0] == 0xC2 && c[1] >= 0x80 && c[1] < 0xA0)
+        return 2;
+    if ((c[0] & 0xF0) != 0xE0 || !c[1] || !c[2])
+        return 0;
+    *code = (c[0] & 0x0FU) << 12 | (c[1] & 0x3FU) << 6 | (c[2] & 0x3FU);
+    return *code == 0x2028 || *code == 0x2029 || *code == 0xFEFF ||
+                   *code >= 0xFFFE
+               ? 3
+               : 0;
+}
+
+static bool can_go_unquoted(const char *value)
 {
     static const char safe[] =
         "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_./-";
-    if (*value && *value != '-' && !value[strspn(value, safe)] &&
-        strcasecmp(value, "null") != 0) {
+    return *value && *value != '-' && !value[strspn(value, safe)] &&
+           strcasecmp(value, "null") != 0 && strcmp(value, "...") != 0;
+}
+
+void rf_yaml_append_scalar(rf_text *out, const char *value)
+{
+    if (can_go_unquoted(value)) {
         rf_text_append(out, "%s", value);
         return;
     }
     rf_text_append(out, "\"");
-    for (const unsigned char *c = (const unsigned char *)value; *c; c++) {
-        if (c[0] == 0xC2 && c[1] >= 0x80 && c[1] < 0xA0) /* a C1 control */
-            rf_text_append(out, "\\x%02X", *++c);
-        else if (*c < 0x20 || *c == 0x7F)
-            rf_text_append(out, "\\x%02X", *c);
+    for (const unsigned char *c = (const unsigned char *)value; *c;) {
+        unsigned code;
+        size_t length = needs_escape(&code, c);
+        if (length)
+            rf_text_append(out, "\\u%04X", code);
         else
             rf_text_append(out, "%s%c", *c == '"' || *c == '\\' ? "\\" : "",
                            *c);
+        c += rf_max(length, 1);
     }
     rf_text_append(out, "\"");
 }
