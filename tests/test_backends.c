@@ -54,8 +54,7 @@ static void test_reference_buffers_change_only_by_push_and_pull(void **state)
     backend_close(&backend);
 }
 
-/* The rows of a and b are padded, and c holds a NaN where it is not to be read.
- */
+/* The rows of a and b are padded, and c holds a NaN if it is to go unread. */
 static float *product_on(backend_kind kind, rf_product p)
 {
     rf_backend backend = backend_open(kind, 1);

@@ -18,8 +18,7 @@ static void add_tensor(double *w, const rf_tensor *t, double scale)
                     scale * t->omega[i] * u[r * n + i] * v[i * cols + c];
 }
 
-/* w += scale * (mean column) (mean row) of one term, among those who hold it.
- */
+/* w += scale * (mean column) (mean row) of one term, among its holders. */
 static void add_mean_term(double *w, rf_model *const *shards,
                           const double *shares, size_t clients, size_t layer,
                           size_t term, double scale)
@@ -99,8 +98,7 @@ static rf_model *expected_model(const federation *f, rf_rule rule,
 }
 
 /* An element sums up to a thousand terms in float32. Their roundings add like a
- * random walk, and are of partial sums about as large as the largest element.
- */
+ * random walk, and are of partial sums the size of the largest element. */
 static void check_model(const rf_model *actual, const rf_model *expected)
 {
     for (size_t l = 0; l < expected->count; l++) {
@@ -161,11 +159,12 @@ static void test_each_rule_follows_its_formula(void **state)
     }
 }
 
-static void test_one_client_may_hold_more_than_the_usual_stack(void **state)
+static void
+test_a_draw_or_the_sent_terms_may_exceed_the_usual_stack(void **state)
 {
     rf_model *model = empty_model();
     add_whole_tensor(model, "large", RF_ROLE_FACTOR, RF_F32, SHAPE(325, 326));
-    federation f = federation_create(model, "0.01,0.99", 2);
+    federation f = federation_create(model, "0.99:2,0.01:1", 3);
     check_every_rule(&f, 0);
     federation_destroy(&f);
 }
@@ -301,7 +300,8 @@ int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_each_rule_follows_its_formula),
-        cmocka_unit_test(test_one_client_may_hold_more_than_the_usual_stack),
+        cmocka_unit_test(
+            test_a_draw_or_the_sent_terms_may_exceed_the_usual_stack),
         cmocka_unit_test(test_dropouts_are_left_out_and_never_read),
         cmocka_unit_test(test_whole_and_sharded_clients_mix_whoever_answers),
         cmocka_unit_test(test_factors_refuses_the_mix_before_changing_anything),

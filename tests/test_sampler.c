@@ -137,6 +137,27 @@ static void test_systematic_draws_favour_no_pair(void **state)
     check_draws(&d, RF_SYSTEMATIC, true);
 }
 
+/* The streams are rigged to put the comb at either end of its range, where a
+ * sum that is a little off would gain or lose an item. */
+static void test_rounding_cannot_change_a_systematic_draws_size(void **state)
+{
+    static const struct {
+        uint32_t bits;
+        double pi[2];
+    } cases[] = {{0, {0.5, 0.5 + 1e-7}}, {UINT32_MAX, {0.5, 0.5 - 1e-7}}};
+    for (size_t i = 0; i < RF_COUNT(cases); i++) {
+        uint32_t bits = cases[i].bits;
+        rf_random rigged = {.block = {bits, bits, bits, bits}, .left = 4};
+        rf_sampler *sampler;
+        CHECK_OK(rf_sampler_create(&sampler, RF_SYSTEMATIC, cases[i].pi, 2, 1,
+                                   &err));
+        bool held[2];
+        rf_sampler_draw(held, sampler, &rigged);
+        CHECK(held[0] != held[1]);
+        rf_sampler_destroy(sampler);
+    }
+}
+
 static void test_certain_and_impossible_items_are_respected(void **state)
 {
     static const design designs[] = {
@@ -230,6 +251,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(test_conditional_poisson_draws_pairs_as_often_as_r),
         cmocka_unit_test(test_systematic_draws_have_the_same_marginals),
         cmocka_unit_test(test_systematic_draws_favour_no_pair),
+        cmocka_unit_test(test_rounding_cannot_change_a_systematic_draws_size),
         cmocka_unit_test(test_certain_and_impossible_items_are_respected),
         cmocka_unit_test(test_the_fit_converges_on_long_spectra),
         cmocka_unit_test(test_the_fit_converges_on_extreme_probabilities),

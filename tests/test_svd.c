@@ -156,8 +156,7 @@ static void check_route(const double *values, size_t side, size_t wanted,
 }
 
 /* `rank` values that fall from `top`, and then zeros. The randomized route is
- * asked for no more than it needs, so it sees only a part of a low-rank layer.
- */
+ * asked for no more than it needs, so it sees only part of a low-rank layer. */
 static void check_spectrum(size_t side, size_t rank, double top,
                            double condition)
 {
@@ -247,8 +246,7 @@ static float hadamard(size_t row, size_t col)
 }
 
 /* Hadamard vectors and powers of two make a layer that float32 holds exactly,
- * so the error that remains is the route's: DBL_EPSILON s_1^2 in each square.
- */
+ * so all of the error is the route's: DBL_EPSILON s_1^2 in each square. */
 static void test_small_values_keep_their_relative_accuracy(void **state)
 {
     enum { SIDE = 16, LONG = 64 };

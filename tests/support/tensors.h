@@ -22,8 +22,7 @@ rf_tensor *add_whole_tensor(rf_model *model, const char *name, rf_role role,
  * random singular vectors. */
 void set_singular_values(rf_tensor *t, const double *values);
 
-/* `count` values that fall geometrically from 1 to 1 / condition; to be freed.
- */
+/* Values that fall geometrically from 1 to 1 / condition, to be freed. */
 double *falling_spectrum(size_t count, double condition);
 
 /* Deals every factor tensor by a falling spectrum. The terms are random: they
