@@ -81,6 +81,10 @@ const char *rf_openblas_kernel(void);
  * If it did, this is the OPENBLAS_CORETYPE to start with instead; else NULL. */
 const char *rf_openblas_better_kernel(void);
 
+/* OpenBLAS chooses as it loads, so this executes the program again with the
+ * better kernel, unless OPENBLAS_CORETYPE is set. For a main function only. */
+void rf_openblas_restart(char **argv);
+
 /* A host array together with its buffer. A zeroed one may be cleared. */
 typedef struct {
     float *host;

@@ -4,6 +4,7 @@
 #include <lapacke.h>
 #include <math.h>
 #include <strings.h>
+#include <unistd.h>
 
 #include "backends/host_buffer.h"
 #include "core/memory.h"
@@ -177,4 +178,12 @@ const char *rf_openblas_better_kernel(void)
         return "Haswell";
 #endif
     return NULL;
+}
+
+void rf_openblas_restart(char **argv)
+{
+    const char *better = rf_openblas_better_kernel();
+    if (better && !getenv("OPENBLAS_CORETYPE") &&
+        setenv("OPENBLAS_CORETYPE", better, 0) == 0)
+        execv("/proc/self/exe", argv);
 }

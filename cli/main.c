@@ -1,22 +1,11 @@
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "core/memory.h"
 #include "core/version.h"
-
-/* OpenBLAS picks its kernel as it loads, so a better choice takes a restart.
- * The variable, the user's or ours, is what prevents another. */
-static void restart_for_better_kernel(char **argv)
-{
-    const char *better = rf_openblas_better_kernel();
-    if (better && !getenv("OPENBLAS_CORETYPE") &&
-        setenv("OPENBLAS_CORETYPE", better, 0) == 0)
-        execv("/proc/self/exe", argv);
-}
 
 static rf_status find_command(const command **out, const char *name,
                               rf_error *err)
@@ -69,7 +58,7 @@ static rf_status dispatch(workbench *w, int argc, char **argv, rf_error *err)
     for (int i = 2; i < argc; i++)
         if (asks_for_help(argv[i]))
             return help_command(c, err);
-    restart_for_better_kernel(argv);
+    rf_openblas_restart(argv);
     RF_TRY(options_read(&w->options, c->id, argc - 2, argv + 2, err));
     if (!w->options.resume) /* or the run itself may supply them */
         RF_TRY(options_check_required(&w->options, err));

@@ -199,7 +199,7 @@ const option option_table[] = {
      as_choice, AT(settings.rule), .choices = rf_rule_names},
     {"capacity-weight", "P", "0", FOLDING, 0,
      "weigh each update by its examples times its keep ratio to this power",
-     as_real, AT(settings.capacity_weight), -10, 10},
+     as_real, AT(settings.capacity_weight), 0, 100},
 
     {"rounds", "N", "100", SIMULATE, MAY_CHANGE,
      "the number of rounds; with --resume, a larger one extends the run",

@@ -6,8 +6,9 @@
 #include "formats/dataset.h"
 
 #define RF_MAX_NODES 4096
-#define RF_MAX_NODE_VALUES ((size_t)1 << 28) /* in a result or a patch matrix \
-                                              */
+#define RF_MAX_NODE_VALUES                             \
+    ((size_t)1 << 28) /* in a result or a patch matrix \
+                       */
 #define RF_MAX_PARAMETERS ((size_t)1 << 31)
 
 typedef enum {
