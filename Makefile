@@ -62,7 +62,7 @@ isa_flags = $(ISA_$(1)) -DRF_ISA=$(1) -DRF_ISA_NAME='"$(1)"'
 
 define isa_rule
 $$(BUILD)/obj/$(1)/%.o: nn/kernels/vector/%.c Makefile | setup-build
-	$$(call say,CC) $$(COMPILE) -ffp-contract=fast $$(call isa_flags,$(1)) -c $$< -o $$@
+	$$(call say,CC) $$(COMPILE) -O2 -ffp-contract=fast $$(call isa_flags,$(1)) -c $$< -o $$@
 endef
 $(foreach isa,$(ISAS) wide,$(eval $(call isa_rule,$(isa))))
 

@@ -12,10 +12,10 @@ from pathlib import Path
 
 import torch
 
-from bench import peers
+from bench.peers import Ways, fold_by, matmul_and_add, stacked_product, step, svd_of
 from examples.torch_models import Shape
 
-TURNS = 9
+TURNS = 15
 
 # Without these glibc gives PyTorch's buffers back after every step, and it
 # spends much of the next in page faults. They are read only at start-up.
@@ -32,31 +32,19 @@ class Contest:
     title: str
     work: str
     model: str
-    peer: Callable[[Path, str, Shape], peers.Ways]
+    peer: Callable[[Path, str, Shape], Ways]
     repeats: int
     target: float | None
 
 
+# A contest without a target is against a hand-tuned use of PyTorch.
 CONTESTS = [
-    Contest("ResNet-18's SVDs", "svd", "resnet18", peers.svd, 1, 3),
-    Contest(
-        "aggregation",
-        "aggregate",
-        "resnet18",
-        peers.fold_by(peers.matmul_and_add),
-        3,
-        2,
-    ),
-    Contest(
-        "aggregation",
-        "aggregate",
-        "resnet18",
-        peers.fold_by(peers.stacked_product),
-        3,
-        None,
-    ),
-    Contest("ResNet-18 step", "step", "resnet18", peers.step, 2, 1.5),
-    Contest("cnn step", "step", "cnn", peers.step, 100, 2.5),
+    Contest("ResNet-18 SVDs", "svd", "resnet18", svd_of(transposed=False), 1, 3),
+    Contest("ResNet-18 SVDs", "svd", "resnet18", svd_of(transposed=True), 1, None),
+    Contest("aggregation", "aggregate", "resnet18", fold_by(matmul_and_add), 3, 2),
+    Contest("aggregation", "aggregate", "resnet18", fold_by(stacked_product), 3, None),
+    Contest("ResNet-18 step", "step", "resnet18", step, 2, 1.5),
+    Contest("cnn step", "step", "cnn", step, 100, 2.5),
 ]
 
 

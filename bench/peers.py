@@ -24,15 +24,20 @@ def read(folder: Path, name: object) -> Tensors:
     return {key: values.clone() for key, values in tensors.items()}
 
 
-def svd(folder: Path, model: str, shape: Shape) -> Ways:
-    shard = read(folder, 0)
-    wide = [w.flatten(1) for k, w in read(folder, "model").items() if k not in shard]
-    tall = [w.T for w in wide]
+def svd_of(transposed: bool) -> Callable[[Path, str, Shape], Ways]:
+    """LAPACK is much quicker on a tall matrix, which these layers are not."""
 
-    def decompose(layers: list[Tensor]) -> object:
-        return [torch.linalg.svd(w, full_matrices=False) for w in layers]
+    def ways(folder: Path, model: str, shape: Shape) -> Ways:
+        shard, weights = read(folder, 0), read(folder, "model")
+        layers = [w.flatten(1) for name, w in weights.items() if name not in shard]
 
-    return {"as stored": lambda: decompose(wide), "transposed": lambda: decompose(tall)}
+        def decompose() -> None:
+            for w in layers:
+                torch.linalg.svd(w.T if transposed else w, full_matrices=False)
+
+        return {"transposed first" if transposed else "as stored": decompose}
+
+    return ways
 
 
 def scaled_u(shard: Tensors, name: str) -> Tensor:

@@ -14,7 +14,7 @@
 #define RF_SLACK 16
 
 /* Floats of 64-byte-aligned workspace that `gemm` needs. */
-#define RF_GEMM_WORKSPACE (40 * 1024)
+#define RF_GEMM_WORKSPACE ((size_t)32 * 1024)
 
 /* c (m, n) = op(a) (m, k) op(b) (k, n), or c plus that. All are contiguous. */
 typedef struct {

@@ -14,84 +14,102 @@
 #endif
 #define PANEL (VECTORS * LANES)
 
-#define DEPTH ((size_t)256)       /* the most rows of b in a block */
-#define BLOCK ((size_t)32 * 1024) /* the most floats in it */
+#define DEPTH ((size_t)256)     /* the most rows of b in a block */
+#define BLOCK RF_GEMM_WORKSPACE /* the most floats in it */
 
-_Static_assert(BLOCK + DEPTH * ROWS <= RF_GEMM_WORKSPACE,
-               "the workspace holds a block of b and a tile's rows of a");
+/* With few rows of a, a panel is not used often enough to repay packing. Then b
+ * is read where it lies, and if its rows are long, only as many at a time as
+ * the processor can prefetch. */
+#define IN_PLACE_ROWS ((size_t)3 * ROWS)
+#define LONG_ROW ((size_t)512)
+#define STREAMS ((size_t)32)
 
+/* Some rows of c, as wide as `panels` panels or as `cols`, which is less. */
 typedef struct {
     float *c;
     const float *a, *b;
     size_t ldc, ldb;
     size_t a_row, a_step; /* from a[i][p] to a[i + 1][p] and to a[i][p + 1] */
-    size_t depth, cols;
+    size_t b_panel;       /* from one panel to the next */
+    size_t depth, panels, cols;
     bool accumulate;
-} tile;
+} band;
 
-INLINE void multiply_tile(const tile *t, size_t rows, size_t vectors)
+typedef vec tile[ROWS][VECTORS];
+
+#define UNROLLED _Pragma("GCC unroll 8")
+
+INLINE void sum_tile(tile sum, const band *t, const float *b, size_t rows,
+                     size_t vectors)
 {
-    vec sum[ROWS][VECTORS];
-#pragma GCC unroll 6
-    for (size_t i = 0; i < rows; i++)
-#pragma GCC unroll 4
-        for (size_t j = 0; j < vectors; j++)
-            sum[i][j] = (vec){0};
+    UNROLLED for (size_t i = 0; i < rows; i++)
+        UNROLLED for (size_t j = 0; j < vectors; j++) sum[i][j] = (vec){0};
 
-    const float *a = t->a, *b = t->b;
+    const float *a = t->a, *end = b + t->depth * t->ldb;
     size_t a_row = t->a_row, a_step = t->a_step, ldb = t->ldb;
-#pragma GCC unroll 2
-    for (size_t left = t->depth; left > 0; left--, a += a_step, b += ldb)
-#pragma GCC unroll 6
-        for (size_t i = 0; i < rows; i++)
-#pragma GCC unroll 4
-            for (size_t j = 0; j < vectors; j++)
-                sum[i][j] += a[i * a_row] * load(b + j * LANES);
-
-    size_t ldc = t->ldc, last = t->cols - (vectors - 1) * LANES;
-    bool accumulate = t->accumulate;
-    float *c = t->c;
-#pragma GCC unroll 6
-    for (size_t i = 0; i < rows; i++, c += ldc)
-#pragma GCC unroll 4
-        for (size_t j = 0; j < vectors; j++) {
-            size_t count = j + 1 < vectors ? LANES : last;
-            if (accumulate)
-                sum[i][j] += load_some(c + j * LANES, count);
-            store_some(c + j * LANES, sum[i][j], count);
-        }
+    do {
+        vec row[VECTORS];
+        UNROLLED for (size_t j = 0; j < vectors; j++) row[j] =
+            load(b + j * LANES);
+        UNROLLED for (size_t i = 0; i < rows; i++)
+            UNROLLED for (size_t j = 0; j < vectors; j++) sum[i][j] +=
+            a[i * a_row] * row[j];
+        a += a_step;
+        b += ldb;
+    } while (b != end);
 }
 
-INLINE void multiply_rows(const tile *t, size_t rows)
+/* The last vector of each row has only `last` lanes. */
+INLINE void store_tile(float *c, tile sum, const band *t, size_t rows,
+                       size_t vectors, size_t last)
 {
-    size_t vectors = (t->cols + LANES - 1) / LANES;
-    if (vectors == 1)
-        multiply_tile(t, rows, 1);
-#if VECTORS == 4
-    else if (vectors == 2)
-        multiply_tile(t, rows, 2);
-    else if (vectors == 3)
-        multiply_tile(t, rows, 3);
-#endif
-    else
-        multiply_tile(t, rows, VECTORS);
+    size_t ldc = t->ldc;
+    bool accumulate = t->accumulate;
+    UNROLLED for (size_t i = 0; i < rows; i++, c += ldc)
+        UNROLLED for (size_t j = 0; j < vectors; j++)
+    {
+        size_t count = j + 1 < vectors ? LANES : last;
+        if (accumulate)
+            sum[i][j] += load_some(c + j * LANES, count);
+        store_some(c + j * LANES, sum[i][j], count);
+    }
+}
+
+INLINE void multiply_panels(const band *t, size_t rows)
+{
+    for (size_t panel = 0; panel < t->panels; panel++) {
+        float *c = t->c + panel * PANEL;
+        UNROLLED for (size_t i = 0; i < rows; i++)
+            __builtin_prefetch(c + i * t->ldc + PANEL - 1, 1);
+        tile sum;
+        sum_tile(sum, t, t->b + panel * t->b_panel, rows, VECTORS);
+        store_tile(c, sum, t, rows, VECTORS, LANES);
+    }
+}
+
+INLINE void multiply_edge(const band *t, size_t rows)
+{
+    UNROLLED for (size_t vectors = 1; vectors <= VECTORS;
+                  vectors++) if (vectors == (t->cols + LANES - 1) / LANES)
+    {
+        tile sum;
+        sum_tile(sum, t, t->b, rows, vectors);
+        store_tile(t->c, sum, t, rows, vectors,
+                   t->cols - (vectors - 1) * LANES);
+    }
 }
 
 /* Each shape of tile gets its own code, with every sum in a register. */
-__attribute__((noinline)) static void multiply(const tile *t, size_t rows)
+__attribute__((noinline)) static void run_panels(const band *t, size_t count)
 {
-    if (rows == 6)
-        multiply_rows(t, 6);
-    else if (rows == 5)
-        multiply_rows(t, 5);
-    else if (rows == 4)
-        multiply_rows(t, 4);
-    else if (rows == 3)
-        multiply_rows(t, 3);
-    else if (rows == 2)
-        multiply_rows(t, 2);
-    else
-        multiply_rows(t, 1);
+    UNROLLED for (size_t rows = ROWS; rows > 0; rows--) if (rows == count)
+        multiply_panels(t, rows);
+}
+
+__attribute__((noinline)) static void run_edge(const band *t, size_t count)
+{
+    UNROLLED for (size_t rows = ROWS; rows > 0; rows--) if (rows == count)
+        multiply_edge(t, rows);
 }
 
 /* panels (cols / PANEL, depth, PANEL) from b (depth, cols), padded with 0. */
@@ -154,47 +172,63 @@ static size_t even_part(size_t total, size_t limit)
     return rf_ceil_div(total, rf_ceil_div(total, limit));
 }
 
+static bool reads_in_place(const rf_gemm *g)
+{
+    return !g->transpose_b && g->m <= IN_PLACE_ROWS;
+}
+
 /* Adds the product over rows [p, p + depth) and columns [j, j + cols) of b. */
 static void multiply_block(const rf_gemm *g, float *workspace, size_t p,
                            size_t depth, size_t j, size_t cols)
 {
-    /* With few rows of a, a panel is not used often enough to repay packing. */
-    size_t in_place =
-        !g->transpose_b && g->m <= 3 * ROWS ? cols - cols % LANES : 0;
-    if (in_place < cols)
-        in_place -= in_place % PANEL;
-    if (g->transpose_b)
-        pack_transposed(workspace, g->b + j * g->k + p, g->k, depth, cols);
-    else if (in_place < cols)
-        pack(workspace, g->b + p * g->n + j + in_place, g->n, depth,
-             cols - in_place);
-
-    tile t = {
+    band whole = {
+        .b = workspace,
         .ldc = g->n,
+        .ldb = PANEL,
         .a_row = g->transpose_a ? 1 : g->k,
         .a_step = g->transpose_a ? g->m : 1,
+        .b_panel = depth * PANEL,
         .depth = depth,
+        .panels = cols / PANEL,
+        .cols = cols % PANEL,
         .accumulate = g->accumulate || p > 0,
     };
+    size_t edge_at = cols - whole.cols;
+    band edge = whole;
+    edge.b = workspace + edge_at * depth;
+
+    const float *b = g->b + (g->transpose_b ? j * g->k + p : p * g->n + j);
+    if (g->transpose_b) {
+        pack_transposed(workspace, b, g->k, depth, cols);
+    } else if (!reads_in_place(g)) {
+        pack(workspace, b, g->n, depth, cols);
+    } else {
+        whole.b = b;
+        whole.ldb = g->n;
+        whole.b_panel = PANEL;
+        edge.b = workspace;
+        if (edge.cols)
+            pack(workspace, b + edge_at, g->n, depth, edge.cols);
+    }
+
     for (size_t i = 0, rows; i < g->m; i += rows) {
         /* 4 + 3 rows keep the multipliers busier than 6 + 1. */
         size_t left = g->m - i;
         rows = left >= 2 * ROWS ? ROWS : left > ROWS ? (left + 1) / 2 : left;
-        t.a = g->a + i * t.a_row + p * t.a_step;
-        for (size_t at = 0; at < cols; at += PANEL) {
-            t.c = g->c + i * g->n + j + at;
-            t.cols = rf_min(PANEL, cols - at);
-            t.b = at < in_place ? g->b + p * g->n + j + at
-                                : workspace + (at - in_place) * depth;
-            t.ldb = at < in_place ? g->n : PANEL;
-            multiply(&t, rows);
-        }
+        whole.a = edge.a = g->a + i * whole.a_row + p * whole.a_step;
+        whole.c = g->c + i * g->n + j;
+        edge.c = whole.c + edge_at;
+        if (whole.panels)
+            run_panels(&whole, rows);
+        if (edge.cols)
+            run_edge(&edge, rows);
     }
 }
 
 void RF_FOR_ISA(rf_gemm)(const rf_gemm *g, float *workspace)
 {
-    size_t depth = even_part(g->k, DEPTH);
+    size_t depth = even_part(
+        g->k, reads_in_place(g) && g->n >= LONG_ROW ? STREAMS : DEPTH);
     size_t cols =
         even_part(rf_ceil_div(g->n, PANEL), BLOCK / (depth * PANEL)) * PANEL;
     for (size_t p = 0; p < g->k; p += depth)

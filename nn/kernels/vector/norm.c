@@ -124,8 +124,12 @@ INLINE void sum_gradient(const rf_norm *n, const rf_norm_gradients *g, strip s)
 {
     vec centre = get(n, CENTRE, s), sum = {0}, product = {0};
     for (size_t at = s.begin; at < s.end; at += n->channels) {
+        /* The forward pass left x and y long ago, and strips defeat the
+         * processor's own prefetching. */
+        __builtin_prefetch(n->x + at + RUN * n->channels);
         vec dy = load_some(g->dy + at, s.lanes);
         if (n->relu) {
+            __builtin_prefetch(n->y + at + RUN * n->channels);
             dy = gated(dy, load_some(n->y + at, s.lanes));
             store_some(g->dy + at, dy, s.lanes);
         }
