@@ -12,6 +12,12 @@ DATA = "/usr/share/datasets/fashion-mnist"
 SEEDS = (1, 2, 3)
 STRATEGIES = ("top-n", "prism", "unbiased", "collective")
 RULES = ("factors", "fedhm", "delta")
+OTHER_RUNS: dict[str, dict[str, object]] = {
+    "collective, fedhm, 500 rounds": {"strategy": "collective", "rounds": 500},
+    "top-n, fedhm, 500 rounds": {"strategy": "top-n", "rounds": 500},
+    "slim and dense, 100 rounds": {"keep": 1, "width": 0.35},
+    "dense, 100 rounds": {"keep": 1},
+}
 
 
 def accuracy(program: str, seed: int, flags: dict[str, object]) -> float:
@@ -35,16 +41,9 @@ def main(program: str) -> None:
         ]
         print(f"| {strategy} | {' | '.join(cells)} |", flush=True)
 
-    print("\n| fedhm | 100 rounds | 500 rounds |\n|---|---|---|", flush=True)
-    rows: dict[str, dict[str, object]] = {
-        "collective": {"strategy": "collective", "aggregate": "fedhm"},
-        "top-n": {"strategy": "top-n", "aggregate": "fedhm"},
-        "slim: --keep 1 --width 0.35": {"keep": 1, "width": 0.35},
-        "dense: --keep 1": {"keep": 1},
-    }
-    for title, flags in rows.items():
-        cells = [cell(program, **flags, rounds=rounds) for rounds in (100, 500)]
-        print(f"| {title} | {' | '.join(cells)} |", flush=True)
+    print("\n| Run | Accuracy |\n|---|---|", flush=True)
+    for title, flags in OTHER_RUNS.items():
+        print(f"| {title} | {cell(program, **flags)} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,0 +1,83 @@
+#include "tests/support/networks.h"
+
+#include <math.h>
+
+#include "spectral/select.h"
+
+static rf_dataset *patterned_data(rf_extent input, size_t examples)
+{
+    rf_dataset *data;
+    CHECK_OK(rf_dataset_create(&data, examples, input, false, &err));
+    rf_random random = test_random("examples");
+    size_t values = rf_extent_values(input);
+    float *patterns = random_floats(&random, TOY_CLASSES * values);
+    for (size_t i = 0; i < examples; i++) {
+        data->labels[i] = (uint32_t)(i % TOY_CLASSES);
+        for (size_t j = 0; j < values; j++)
+            data->reals[i * values + j] =
+                patterns[data->labels[i] * values + j] +
+                (float)rf_random_normal(&random);
+    }
+    free(patterns);
+    CHECK_OK(rf_strings_split(&data->classes, "a,b,c", ',', &err));
+    return data;
+}
+
+toy toy_create(const char *layers, rf_extent input, size_t examples)
+{
+    toy t = {.data = patterned_data(input, examples)};
+    char *text = rf_format(
+        "layers: [%s, {type: linear, name: head, out: classes}]", layers);
+    CHECK(text);
+    CHECK_OK(rf_architecture_parse(&t.network.graph, text,
+                                   (rf_sizing){input, TOY_CLASSES, 1}, &err));
+    free(text);
+    CHECK_OK(rf_strings_add_all(&t.network.classes, &t.data->classes, &err));
+    CHECK_OK(rf_scaling_parse(&t.network.scaling, "none", &err));
+    rf_random random = test_random("weights");
+    CHECK_OK(rf_network_initialize(&t.model, &t.network.graph,
+                                   rf_random_bits(&random), &err));
+    CHECK_OK(
+        rf_select_factors(t.model, &(rf_selection){.dense_layers = 1}, &err));
+    return t;
+}
+
+void toy_destroy(toy *t)
+{
+    rf_network_clear(&t->network);
+    rf_model_destroy(t->model);
+    rf_dataset_destroy(t->data);
+}
+
+static void randomise(rf_tensor *t, rf_random *random)
+{
+    size_t u_count = rf_tensor_rows(t) * t->terms;
+    for (size_t i = 0; i < held_values(t); i++) {
+        double fan_in =
+            t->shape.rank == 1
+                ? 4
+                : (double)(i < u_count ? 2 * t->terms : rf_tensor_cols(t));
+        ((float *)t->data)[i] =
+            (float)(rf_random_normal(random) / sqrt(fan_in));
+    }
+    for (size_t i = 0; i < t->terms; i++) {
+        t->omega[i] = (float)(0.5 + 1.5 * rf_random_uniform(random));
+        t->index[i] = (int32_t)i;
+    }
+}
+
+rf_model *toy_shard(const toy *t, rf_keep keep)
+{
+    rf_model *shard = empty_model();
+    rf_random random = test_random("shard");
+    for (const rf_tensor *whole = t->model->tensors;
+         whole < t->model->tensors + t->model->count; whole++) {
+        bool as_terms = keep < RF_KEEP_ALL && rf_tensor_is_matrix(whole);
+        rf_tensor *piece;
+        CHECK_OK(rf_model_add(
+            &piece, shard, whole,
+            as_terms ? rf_keep_terms(keep, rf_tensor_side(whole)) : 0, &err));
+        randomise(piece, &random);
+    }
+    return shard;
+}

@@ -1,0 +1,305 @@
+/* Whole rounds, with clients that misbehave, on each back end and on several
+ * ranks. */
+#include <math.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "server/simulator.h"
+#include "tests/support/networks.h"
+
+enum { CLIENTS = 4, EACH = 24, RANKS = 3 };
+
+/* One letter for each client says how it behaves. */
+enum {
+    HONEST = '.',
+    DECLINES = 'd',
+    EMPTY = 'e',
+    POISONS = 'n',
+    OVERFLOWS = 'o',
+    BREAKS = 'x'
+};
+
+typedef struct {
+    rf_local local;
+    uint32_t indices[EACH];
+    char habit;
+} client;
+
+typedef struct {
+    toy toy;
+    client clients[CLIENTS];
+    rf_settings settings;
+    rf_backend backend;
+    const rf_collectives *ranks;
+
+    char warnings[4096];
+    rf_metrics metrics; /* of the last round */
+    rf_status status;
+    rf_error err;
+} trial;
+
+static rf_status behave(rf_report *out, const rf_task *task, void *context,
+                        rf_error *why)
+{
+    client *c = context;
+    if (c->habit == DECLINES || c->habit == BREAKS)
+        return rf_fail(why, c->habit == DECLINES ? RF_EDECLINED : RF_EIO,
+                       "its battery is flat");
+    RF_TRY(rf_train_locally(out, task, &c->local, why));
+    float *values = rf_model_find(task->shard, "mid.weight")->data;
+    if (c->habit != HONEST)
+        values[3] = c->habit == OVERFLOWS ? 1e38F : NAN;
+    if (c->habit == EMPTY)
+        *out = (rf_report){0, NAN};
+    return RF_OK;
+}
+
+static void note_warning(void *context, const char *message)
+{
+    char *log = ((trial *)context)->warnings;
+    snprintf(log + strlen(log), sizeof((trial *)0)->warnings - strlen(log),
+             "%s\n", message);
+}
+
+static rf_status note_round(void *context, rf_metrics *metrics, rf_error *why)
+{
+    ((trial *)context)->metrics = *metrics;
+    return RF_OK;
+}
+
+static trial *trial_create(const char *habits, rf_rule rule, backend_kind kind)
+{
+    trial *t = rf_calloc(1, sizeof *t);
+    CHECK(t);
+    t->toy = toy_create("{type: conv, out: 8, kernel: 3}, {type: groupnorm, "
+                        "groups: 2}, {type: relu}, {type: conv, name: mid, "
+                        "out: 12, kernel: 3}, {type: linear, out: 9}",
+                        (rf_extent){1, 4, 4}, (size_t)CLIENTS * EACH);
+    for (size_t i = 0; i < CLIENTS; i++) {
+        client *c = &t->clients[i];
+        for (size_t j = 0; j < EACH; j++)
+            c->indices[j] = (uint32_t)(i * EACH + j);
+        c->local =
+            (rf_local){&t->toy.network, {t->toy.data, c->indices, EACH - i}};
+        c->habit = habits[i];
+    }
+    t->settings = (rf_settings){
+        .seed = 1,
+        .rounds = 2,
+        .clients = CLIENTS,
+        .per_round = CLIENTS,
+        .strategy = RF_COLLECTIVE,
+        .rule = rule,
+        .recipe = {.epochs = 1,
+                   .batch = 8,
+                   .rate = 0.05,
+                   .momentum = 0.9,
+                   .clip_norm = 1},
+    };
+    t->backend = backend_open(kind, 2);
+    t->ranks = &rf_collectives_single;
+    return t;
+}
+
+static void trial_destroy(trial *t)
+{
+    backend_close(&t->backend);
+    toy_destroy(&t->toy);
+    free(t);
+}
+
+static void *run_on_thread(void *context)
+{
+    static const rf_member members[CLIENTS] = {
+        {"a", 300}, {"b", 300}, {"c", 300}, {"d", 600}};
+    trial *t = context;
+    rf_engine *engine = NULL;
+    t->status =
+        rf_engine_create(&engine, t->toy.model, &t->backend, t->ranks, &t->err);
+    rf_simulation simulation = {
+        .settings = &t->settings,
+        .engine = engine,
+        .members = members,
+        .train = behave,
+        .contexts = t->clients,
+        .context_size = sizeof(client),
+        .observer = {t, note_warning, note_round},
+    };
+    if (t->status == RF_OK)
+        t->status = rf_simulate(&simulation, &t->err);
+    rf_engine_destroy(engine);
+    return NULL;
+}
+
+static rf_status run(trial *t)
+{
+    run_on_thread(t);
+    err = t->err;
+    return t->status;
+}
+
+static trial *finished(const char *habits, rf_rule rule, backend_kind kind)
+{
+    trial *t = trial_create(habits, rule, kind);
+    CHECK_OK(run(t));
+    return t;
+}
+
+static void test_no_examples_leave_the_model_unchanged_and_say_why(void **state)
+{
+    for (rf_rule rule = RF_FEDHM; rule <= RF_DELTA; rule++) {
+        trial *t = finished("eeee", rule, OPENBLAS),
+              *fresh = trial_create("....", rule, OPENBLAS);
+        CHECK(same_tensor_bytes(t->toy.model, fresh->toy.model));
+        CHECK(t->metrics.round == 2 && t->metrics.clients == 0 &&
+              isnan(t->metrics.train_loss));
+        CHECK(strstr(t->warnings,
+                     "round 1 leaves out c: it trained on no examples\n"));
+        CHECK(strstr(
+            t->warnings,
+            "round 2 has no usable update, so the model is unchanged\n"));
+        trial_destroy(t);
+        trial_destroy(fresh);
+    }
+}
+
+static void
+test_a_nan_update_is_refused_and_the_round_equals_one_without_it(void **state)
+{
+    for (rf_rule rule = RF_FEDHM; rule <= RF_DELTA; rule++) {
+        trial *without = finished(".d..", rule, OPENBLAS),
+              *with = finished("....", rule, OPENBLAS);
+        CHECK(!same_tensor_bytes(with->toy.model, without->toy.model) &&
+              !with->warnings[0]);
+        CHECK(strstr(without->warnings, "leaves out b: its battery is flat\n"));
+        CHECK(without->metrics.bytes_down == with->metrics.bytes_down &&
+              without->metrics.bytes_up < with->metrics.bytes_up);
+        for (size_t i = 0; i < 2; i++) {
+            trial *t = finished(i ? ".o.." : ".n..", rule, OPENBLAS);
+            CHECK(same_tensor_bytes(t->toy.model, without->toy.model));
+            CHECK(t->metrics.clients == 3 && t->metrics.left_out == 1 &&
+                  t->metrics.train_loss == without->metrics.train_loss);
+            CHECK(strstr(t->warnings, "round 1 leaves out b: its update of "
+                                      "'mid.weight' is not finite\n"));
+            trial_destroy(t);
+        }
+        trial_destroy(with);
+        trial_destroy(without);
+    }
+}
+
+static void test_a_run_that_cannot_progress_stops_with_the_cause(void **state)
+{
+    trial *t = trial_create("nnnn", RF_FEDHM, OPENBLAS);
+    t->settings.rounds = 1000;
+    CHECK_FAILS(run(t), RF_ENUMERIC,
+                "no usable update came in 10 rounds; round 10 leaves out a: "
+                "its update");
+    t->clients[2].habit = BREAKS;
+    CHECK_FAILS(run(t), RF_EIO, "c: its battery is flat");
+    trial_destroy(t);
+}
+
+/* The two differ by float32 rounding, which two short rounds amplify a little.
+ */
+static void
+test_a_back_end_with_its_own_memory_trains_the_same_model(void **state)
+{
+    for (rf_rule rule = RF_FEDHM; rule <= RF_DELTA; rule++) {
+        trial *a = finished("....", rule, REFERENCE),
+              *b = finished("....", rule, OPENBLAS);
+        for (size_t i = 0; i < a->toy.model->count; i++)
+            CHECK_CLOSE(a->toy.model->tensors[i].data,
+                        b->toy.model->tensors[i].data,
+                        held_values(&a->toy.model->tensors[i]), 1e-3);
+        trial_destroy(a);
+        trial_destroy(b);
+    }
+}
+
+/* Collectives between threads, which stand in for processes. */
+typedef struct {
+    pthread_barrier_t barrier;
+    void *posted[RANKS];
+} meeting;
+
+static meeting *meet(const rf_collectives *self, void *mine)
+{
+    meeting *m = self->state;
+    m->posted[self->rank] = mine;
+    pthread_barrier_wait(&m->barrier);
+    return m;
+}
+
+static rf_status broadcast(const rf_collectives *self, void *bytes,
+                           size_t count, size_t root, rf_error *why)
+{
+    meeting *m = meet(self, bytes);
+    if (self->rank != root)
+        memcpy(bytes, m->posted[root], count);
+    pthread_barrier_wait(&m->barrier);
+    return RF_OK;
+}
+
+static rf_status maximum(const rf_collectives *self, double *values,
+                         size_t count, rf_error *why)
+{
+    meeting *m = meet(self, values);
+    for (size_t rank = 1; self->rank == 0 && rank < RANKS; rank++)
+        for (size_t i = 0; i < count; i++)
+            values[i] = fmax(values[i], ((double *)m->posted[rank])[i]);
+    pthread_barrier_wait(&m->barrier);
+    return broadcast(self, values, count * sizeof *values, 0, why);
+}
+
+static void test_three_ranks_give_the_bytes_of_one(void **state)
+{
+    meeting m;
+    CHECK(pthread_barrier_init(&m.barrier, NULL, RANKS) == 0);
+    rf_collectives ranks[RANKS];
+    trial *trials[RANKS], *alone = finished("..n.", RF_DELTA, OPENBLAS);
+    pthread_t threads[RANKS];
+    for (size_t rank = 0; rank < RANKS; rank++) {
+        ranks[rank] = (rf_collectives){rank, RANKS, &m, broadcast, maximum};
+        trials[rank] = trial_create("..n.", RF_DELTA, OPENBLAS);
+        trials[rank]->ranks = &ranks[rank];
+    }
+    for (size_t rank = 0; rank < RANKS; rank++)
+        CHECK(pthread_create(&threads[rank], NULL, run_on_thread,
+                             trials[rank]) == 0);
+    for (size_t rank = 0; rank < RANKS; rank++)
+        pthread_join(threads[rank], NULL);
+    for (size_t rank = 0; rank < RANKS; rank++) {
+        CHECK(trials[rank]->status == RF_OK &&
+              same_tensor_bytes(trials[rank]->toy.model, alone->toy.model));
+        trial_destroy(trials[rank]);
+    }
+    trial_destroy(alone);
+    pthread_barrier_destroy(&m.barrier);
+}
+
+static void test_running_out_of_memory_is_reported(void **state)
+{
+    trial *t = trial_create("....", RF_FEDHM, OPENBLAS);
+    t->settings.rounds = t->settings.per_round = 1;
+    for (long nth = 1; STARVES(nth, run(t));)
+        nth++;
+    trial_destroy(t);
+}
+
+int main(int argc, char **argv)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(
+            test_no_examples_leave_the_model_unchanged_and_say_why),
+        cmocka_unit_test(
+            test_a_nan_update_is_refused_and_the_round_equals_one_without_it),
+        cmocka_unit_test(test_a_run_that_cannot_progress_stops_with_the_cause),
+        cmocka_unit_test(
+            test_a_back_end_with_its_own_memory_trains_the_same_model),
+        cmocka_unit_test(test_three_ranks_give_the_bytes_of_one),
+        cmocka_unit_test(test_running_out_of_memory_is_reported),
+    };
+    return test_main(tests, RF_COUNT(tests), argc, argv);
+}

@@ -1,0 +1,130 @@
+/* A run's folder, when writes fail and processes die. */
+
+#include "server/store.h"
+#include "tests/support/files.h"
+#include "tests/support/tensors.h"
+
+static rf_store *open_store(const char *name)
+{
+    rf_store *store;
+    CHECK_OK(rf_store_open(&store, scratch_path(name).text, &err));
+    return store;
+}
+
+/* The model of a round holds that round's number. */
+static rf_status commit(rf_store *store, uint64_t round)
+{
+    rf_model *model = empty_model();
+    *(float *)add_whole_tensor(model, "w", RF_ROLE_DENSE, RF_F32, SHAPE(9))
+         ->data = (float)round;
+    rf_status st =
+        rf_store_commit(store, model, &(rf_metrics){.round = round}, &err);
+    rf_model_destroy(model);
+    return st;
+}
+
+static rf_store *store_after(const char *name, uint64_t rounds)
+{
+    rf_store *store = open_store(name);
+    for (uint64_t round = 0; round <= rounds; round++)
+        CHECK_OK(commit(store, round));
+    return store;
+}
+
+static file_bytes read_log(const char *name)
+{
+    rf_path path;
+    CHECK_OK(
+        rf_path_join(&path, scratch_path(name).text, RF_METRICS_FILE, &err));
+    return get_file(path.text);
+}
+
+/* Loads the run, checks that model and log agree, and returns their round. */
+static uint64_t reopen(const char *name)
+{
+    rf_store *store = open_store(name);
+    rf_model *model;
+    uint64_t round, lines = 0;
+    CHECK_OK(rf_store_load(&model, &round, store, &err));
+    CHECK(model && *(float *)model->tensors[0].data == (float)round);
+    file_bytes log = read_log(name);
+    for (size_t i = 0; i < log.length; i++)
+        lines += log.bytes[i] == '\n';
+    CHECK(lines == round && log.bytes[log.length - 1] == '\n');
+    CHECK(count_entries(scratch_path(name).text) == 2);
+    free(log.bytes);
+    rf_model_destroy(model);
+    rf_store_close(store);
+    return round;
+}
+
+static void test_a_full_disk_at_any_write_costs_no_earlier_round(void **state)
+{
+    bool struck = true;
+    for (long nth = 1; struck; nth++) {
+        rf_decimal name = rf_decimal_of((double)nth);
+        rf_store *store = store_after(name.text, 2);
+        fault_arm(FAULT_DISK, nth);
+        rf_status st = commit(store, 3);
+        struck = fault_disarm();
+        rf_store_close(store);
+        if (struck)
+            CHECK_FAILS(st, RF_EIO, "No space left on device");
+        uint64_t round = reopen(name.text);
+        CHECK(struck ? round == 2 || round == 3
+                     : st == RF_OK && round == 3 && nth > 5);
+    }
+}
+
+/* The log of round 3, cut anywhere, beside the model of round 2. */
+static void test_a_commit_that_died_leaves_no_trace(void **state)
+{
+    rf_store_close(store_after("whole", 3));
+    rf_store_close(store_after("died", 2));
+    file_bytes three = read_log("whole"), two = read_log("died");
+    for (size_t length = two.length; length <= three.length; length++) {
+        put_file("died/" RF_METRICS_FILE, three.bytes, length);
+        CHECK(reopen("died") == 2);
+    }
+    free(three.bytes);
+    free(two.bytes);
+}
+
+static void test_a_log_far_ahead_of_its_model_is_not_cut(void **state)
+{
+    rf_store *store = store_after("ahead", 4);
+    CHECK_OK(commit(store, 0));
+    file_bytes before = read_log("ahead");
+    rf_model *model;
+    uint64_t round;
+    CHECK_FAILS(rf_store_load(&model, &round, store, &err), RF_EINVAL,
+                "goes on past round 0");
+    file_bytes after = read_log("ahead");
+    assert_string_equal(after.bytes, before.bytes);
+    free(before.bytes);
+    free(after.bytes);
+    rf_store_close(store);
+}
+
+static void test_a_folder_takes_one_writer_at_a_time(void **state)
+{
+    rf_store *first = open_store("locked"), *second;
+    CHECK(!rf_store_holds_run(scratch_path("locked").text));
+    CHECK_FAILS(rf_store_open(&second, scratch_path("locked").text, &err),
+                RF_EINVAL, "another process");
+    CHECK_OK(rf_store_write_options(first, "format: 1\n", &err));
+    CHECK(rf_store_holds_run(scratch_path("locked").text));
+    rf_store_close(first);
+    rf_store_close(open_store("locked"));
+}
+
+int main(int argc, char **argv)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(test_a_full_disk_at_any_write_costs_no_earlier_round),
+        cmocka_unit_test(test_a_commit_that_died_leaves_no_trace),
+        cmocka_unit_test(test_a_log_far_ahead_of_its_model_is_not_cut),
+        cmocka_unit_test(test_a_folder_takes_one_writer_at_a_time),
+    };
+    return test_main(tests, RF_COUNT(tests), argc, argv);
+}
