@@ -237,7 +237,10 @@ rf_status run_open(run *r, workbench *w, rf_error *err)
     RF_TRY(resolve_from_network(o, &w->network, err));
     RF_TRY(prepare_model(r, w, err));
     RF_TRY(workbench_start_engine(w, err));
-    return record(r, w, err);
+    bool finished = r->has_model &&
+                    r->stored.settings.rounds == r->rounds_done &&
+                    o->settings.rounds == r->rounds_done;
+    return finished ? RF_OK : record(r, w, err);
 }
 
 void run_clear(run *r)

@@ -1,3 +1,4 @@
+#include <math.h>
 #include <string.h>
 
 #include "core/file.h"
@@ -69,12 +70,33 @@ static rf_status make_header(char **out, const rf_tensor *const *order,
     return st;
 }
 
+/* Rounding to a narrow type must not turn a finite value into an infinity. */
+static rf_status check_range(const rf_tensor *t, const char *path,
+                             rf_error *err)
+{
+    float largest = 0, back;
+    for (size_t i = 0, count = rf_tensor_values(t, 0); i < count; i++) {
+        float size = fabsf(((const float *)t->data)[i]);
+        largest = size > largest && size < INFINITY ? size : largest;
+    }
+    double stored;
+    rf_dtype_encode(&stored, &largest, t->dtype, 1);
+    rf_dtype_decode(&back, &stored, t->dtype, 1);
+    if (isinf(back))
+        return rf_fail(
+            err, RF_EINVAL,
+            "cannot write %s: tensor '%s' reaches %g, which %s cannot hold",
+            path, t->name, largest, rf_dtype_names[t->dtype]);
+    return RF_OK;
+}
+
 static rf_status write_values(rf_draft *draft, const rf_tensor *t,
                               rf_error *err)
 {
     size_t count = rf_tensor_values(t, 0), size = rf_dtype_size(t->dtype);
     if (t->dtype == RF_F32 || !rf_dtype_is_float(t->dtype))
         return rf_draft_write(draft, t->data, count * size, err);
+    RF_TRY(check_range(t, draft->path.text, err));
     char chunk[32768];
     for (size_t done = 0, step; done < count; done += step) {
         step = rf_min(count - done, sizeof chunk / size);

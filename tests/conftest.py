@@ -1,10 +1,33 @@
-"""Runs the C tests beside the Python ones, and ends with one line of totals."""
+"""Shared fixtures, the C tests as pytest items, and the last line of totals."""
 
 import subprocess
 
 import pytest
 
-from tests.support.program import BUILD, ROOT
+from tests.support.datasets import write_fashion
+from tests.support.program import BUILD, ROOT, refract
+
+
+@pytest.fixture(scope="session")
+def data(tmp_path_factory):
+    return write_fashion(tmp_path_factory.mktemp("data"), train=1200, test=400)
+
+
+@pytest.fixture(scope="session")
+def trained(tmp_path_factory, data):
+    """A finished run of the cnn, which tests must not change."""
+    out = tmp_path_factory.mktemp("trained")
+    refract(
+        "simulate",
+        data=data,
+        out=out,
+        clients=4,
+        partition="iid",
+        rounds=10,
+        lr=0.1,
+        keep=0.2,
+    )
+    return out
 
 
 class CFailure(Exception):

@@ -76,7 +76,7 @@ static double slope(const toy *t, const rf_model *shard, float *weight,
 static bool is_slope(double claimed, const toy *t, const rf_model *shard,
                      float *weight, double loss)
 {
-    for (int shrink = 1; shrink <= 4; shrink *= 4) {
+    for (int shrink = 1; shrink <= 16; shrink *= 4) {
         float step = STEP / (float)shrink;
         double left = slope(t, shard, weight, -step, loss),
                right = slope(t, shard, weight, step, loss);

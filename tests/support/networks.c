@@ -51,14 +51,16 @@ void toy_destroy(toy *t)
 
 static void randomise(rf_tensor *t, rf_random *random)
 {
+    /* A norm's scale stays near 1. Behind one near 0 a ReLU is all but dead,
+     * and the next norm magnifies rounding past any tolerance. */
+    bool vector = t->shape.rank == 1;
+    double mean = vector && rf_text_ends_with(t->name, ".weight") ? 1 : 0;
     size_t u_count = rf_tensor_rows(t) * t->terms;
     for (size_t i = 0; i < held_values(t); i++) {
-        double fan_in =
-            t->shape.rank == 1
-                ? 4
-                : (double)(i < u_count ? 2 * t->terms : rf_tensor_cols(t));
+        size_t fan_in = i < u_count ? 2 * t->terms : rf_tensor_cols(t);
+        double deviation = vector ? 0.2 : 1 / sqrt((double)fan_in);
         ((float *)t->data)[i] =
-            (float)(rf_random_normal(random) / sqrt(fan_in));
+            (float)(mean + deviation * rf_random_normal(random));
     }
     for (size_t i = 0; i < t->terms; i++) {
         t->omega[i] = (float)(0.5 + 1.5 * rf_random_uniform(random));

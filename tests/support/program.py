@@ -2,6 +2,7 @@
 
 import json
 import os
+import resource
 import subprocess
 from pathlib import Path
 
@@ -48,3 +49,22 @@ def refusal(*words, status=2, **flags):
     assert len(errors) == 1, done.stderr
     assert done.stderr.endswith(errors[0] + "\n"), done.stderr
     return errors[0]
+
+
+def metrics_of(run):
+    return [json.loads(x) for x in (run / "metrics.jsonl").read_text().splitlines()]
+
+
+def model_bytes(run):
+    return (run / "model.safetensors").read_bytes()
+
+
+def snapshot(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def disk_of(size):
+    """For `how`: no file can grow past `size` bytes."""
+    return {
+        "preexec_fn": lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (size, size))
+    }
