@@ -74,9 +74,9 @@ static void convolve_backward(const rf_pass *pass, const rf_step *s,
                            .accumulate = true,
                        });
 
-    float *dx = rf_pass_buffer(pass, s->dx.buffer);
-    if (!dx)
+    if (s->dx.buffer == RF_NO_BUFFER)
         return;
+    float *dx = rf_pass_buffer(pass, s->dx.buffer);
     bool folds = m->method == RF_IM2COL;
     rf_pass_gemm(pass, (rf_gemm){
                            .c = folds ? patches : dx,

@@ -54,7 +54,7 @@ static void plain_forward(const rf_pass *pass, const rf_step *s)
     float *y = rf_pass_buffer(pass, s->y);
     size_t count = pass->samples * rf_extent_values(s->out);
     for (size_t i = 0; i < count; i++)
-        y[i] = with ? x[i] + with[i] : x[i] < 0 ? 0 : x[i];
+        y[i] = s->with ? x[i] + with[i] : x[i] < 0 ? 0 : x[i];
 }
 
 /* Sends dy on as it is, or with `gated` only where y is positive. */

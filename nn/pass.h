@@ -13,10 +13,10 @@ typedef struct {
     size_t samples;  /* at most the program's micro-batch */
 } rf_pass;
 
-/* NULL for RF_NO_BUFFER. */
+/* RF_NO_BUFFER has a place too, but no room there. */
 static inline float *rf_pass_buffer(const rf_pass *pass, size_t buffer)
 {
-    return buffer ? pass->arena + pass->program->buffers[buffer].offset : NULL;
+    return pass->arena + pass->program->buffers[buffer].offset;
 }
 
 static inline void rf_pass_gemm(const rf_pass *pass, rf_gemm product)

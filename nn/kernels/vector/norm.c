@@ -29,7 +29,7 @@ INLINE void for_each_strip(strip_fn *fn, const rf_norm *shared,
 {
     /* Copies, so that the compiler need not reload them after each store. */
     const rf_norm n = *shared;
-    const rf_norm_gradients g = gradients ? *gradients : (rf_norm_gradients){0};
+    const rf_norm_gradients g = *gradients;
     size_t total = n.pixels * n.channels,
            whole = n.channels - n.channels % LANES;
     for (size_t begin = 0; begin < total; begin += RUN * n.channels) {
@@ -101,7 +101,7 @@ void RF_FOR_ISA(rf_norm_forward)(const rf_norm *n)
     for (size_t c = 0; c < n->channels; c += width)
         fill(centre + c, width, middle[c]);
     fill(row_of(n, SUM), 2 * n->channels, 0);
-    for_each_strip(sum_input, n, NULL);
+    for_each_strip(sum_input, n, &(rf_norm_gradients){0});
 
     for (size_t group = 0, first = 0; group < n->groups;
          group++, first += width) {
@@ -117,7 +117,7 @@ void RF_FOR_ISA(rf_norm_forward)(const rf_norm *n)
         for (size_t c = first; c < first + width; c++)
             scale[c] = n->gamma[c] * inverse;
     }
-    for_each_strip(write_output, n, NULL);
+    for_each_strip(write_output, n, &(rf_norm_gradients){0});
 }
 
 INLINE void sum_gradient(const rf_norm *n, const rf_norm_gradients *g, strip s)
