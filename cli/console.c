@@ -82,7 +82,8 @@ void console_error(const rf_error *err)
 
 void console_row(const char *label, const char *format, ...)
 {
-    printf("%-21s", label);
+    if (label[0])
+        printf("%-21s", label);
     va_list args;
     va_start(args, format);
     print_line(stdout, format, args);

@@ -10,7 +10,7 @@ void console_note(const char *format, ...) RF_PRINTF(1, 2);
 void console_warn(const char *format, ...) RF_PRINTF(1, 2);
 void console_error(const rf_error *err);
 
-/* A row of a result's table. */
+/* A row of a result's table, after its label if that is not empty. */
 void console_row(const char *label, const char *format, ...) RF_PRINTF(2, 3);
 
 /* Prints and releases a result; NULL means that memory ran out. */

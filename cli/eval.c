@@ -7,10 +7,9 @@ static rf_status find_network(workbench *w, rf_error *err)
 {
     const options *o = &w->options;
     bool recorded = rf_model_get(w->model, RF_KEY_ARCHITECTURE) != NULL;
-    if (!o->model || (recorded && options_origin(o, "model") < FROM_FLAG)) {
-        rf_status st = rf_network_recall(&w->network, w->model, err);
-        return st == RF_OK ? st : rf_fail_in(err, st, "%s", w->model_path.text);
-    }
+    if (recorded || !o->model)
+        return workbench_recall(w, options_origin(o, "model") == FROM_FLAG,
+                                err);
     RF_TRY(workbench_read_train(w, err));
     return workbench_design(w, &(rf_examples){w->train, NULL, w->train->count},
                             err);

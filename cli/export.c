@@ -1,15 +1,6 @@
-#include <sys/stat.h>
-
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "server/by_hand.h"
-
-static bool same_file(const char *a, const char *b)
-{
-    struct stat left, right;
-    return stat(a, &left) == 0 && stat(b, &right) == 0 &&
-           left.st_dev == right.st_dev && left.st_ino == right.st_ino;
-}
 
 rf_status run_export(workbench *w, rf_error *err)
 {
@@ -19,7 +10,7 @@ rf_status run_export(workbench *w, rf_error *err)
             err, RF_EINVAL,
             "cannot export to '%s': the name must end in .safetensors", o->out);
     RF_TRY(workbench_load(w, o->checkpoint, err));
-    if (same_file(o->out, w->model_path.text))
+    if (rf_path_is_same(o->out, w->model_path.text))
         return rf_fail(err, RF_EINVAL,
                        "%s is the model itself; choose another --out", o->out);
 

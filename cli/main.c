@@ -15,9 +15,10 @@ static rf_status find_command(const command **out, const char *name,
         names[c - command_table] = c->name;
     int index = rf_word_index(names, name);
     if (index < 0)
-        return rf_fail(err, RF_EINVAL,
-                       "unknown command '%s'; did you mean '%s'?", name,
-                       rf_word_nearest(names, name));
+        return rf_fail(
+            err, RF_EINVAL,
+            "unknown command '%s'; the nearest is '%s', and --help lists them",
+            name, rf_word_nearest(names, name));
     *out = &command_table[index];
     return RF_OK;
 }

@@ -35,6 +35,12 @@ static rf_status list_shards(rf_strings *out, const char *folder, rf_error *err)
 
 static rf_status pair_files(merger *m, const options *o, rf_error *err)
 {
+    rf_path target = rf_path_parent(o->out);
+    if (rf_path_is_same(target.text, o->sent) ||
+        rf_path_is_same(target.text, o->trained))
+        return rf_fail(err, RF_EINVAL,
+                       "%s would lie among the shards; choose another --out",
+                       o->out);
     RF_TRY(list_shards(&m->sent, o->sent, err));
     RF_TRY(list_shards(&m->trained, o->trained, err));
     size_t paired = 0;

@@ -67,9 +67,11 @@ static rf_status as_choice(void *field, const option *row, const char *text,
 {
     int index = rf_word_index(row->choices, text);
     if (index < 0)
-        return rf_fail(err, RF_EINVAL, "unknown value '%s'; did you mean '%s'?",
-                       text, rf_word_nearest(row->choices, text));
-    *(int *)field = index;
+        return rf_fail(
+            err, RF_EINVAL,
+            "unknown value '%s'; the nearest is '%s', and --help lists them",
+            text, rf_word_nearest(row->choices, text));
+    *(unsigned *)field = (unsigned)index; /* an enum's compatible type */
     return RF_OK;
 }
 
@@ -171,7 +173,10 @@ const option option_table[] = {
      "the share of each layer's terms that a client holds, or a fleet such as "
      "0.1:60,0.4:40; 1 sends whole layers",
      as_fleet, AT(fleet)},
-    {"keep", "RATIO", "1", EVAL | EXPORT, IS_LIST,
+    {"keep", "RATIO", "1", EVAL, FLAG_ONLY,
+     "score the model cut to this share of its largest terms",
+     as_fleet, AT(fleet)},
+    {"keep", "RATIO", "1", EXPORT, IS_LIST,
      "cut the model to this share of its largest terms; of a fleet, the least",
      as_fleet, AT(fleet)},
 
@@ -181,8 +186,9 @@ const option option_table[] = {
     {"dense", "GLOB", NULL, SELECTING, IS_LIST,
      "keep the tensors whose names match whole; wins over --factorize",
      as_text, AT(dense)},
-    {"dense-layers", "K", "1", SELECTING, 0,
-     "the default choice keeps the first K layers whole, and the last",
+    {"dense-layers", "K", NULL, SELECTING, 0,
+     "keep the first K layers whole, and the last; by default 1, or the choice "
+     "that the checkpoint records",
      as_count, AT(dense_layers), 0, 1e6},
 
     {"strategy", NULL, "collective", DEALING, 0,

@@ -68,10 +68,17 @@ static rf_status take_up(run *r, workbench *w, rf_error *err)
     RF_TRY(run_file_read(&w->options, r->folder.text, FROM_RESUMED_RUN, err));
     RF_TRY(rf_store_load(&w->model, &r->rounds_done, r->store, err));
     r->has_model = w->model != NULL;
-    if (w->options.settings.rounds < r->rounds_done)
+    if (!r->has_model && !run_file_is_ours(r->folder.text))
+        return rf_fail(err, RF_EINVAL,
+                       "a run in %s would overwrite your own " RF_RUN_FILE
+                       "; choose another --out",
+                       r->folder.text);
+    size_t least =
+        (size_t)r->rounds_done + (r->rounds_done < r->stored.settings.rounds);
+    if (w->options.settings.rounds < least)
         return rf_fail(
             err, RF_EINVAL,
-            "--rounds %zu is behind the run, which has done %" PRIu64,
+            "--rounds %zu leaves nothing to do: the run has done %" PRIu64,
             w->options.settings.rounds, r->rounds_done);
     return r->has_model ? rf_path_join(&w->model_path, r->folder.text,
                                        RF_MODEL_FILE, err)
@@ -149,8 +156,7 @@ static rf_status resolve_from_network(options *o, const rf_network *network,
     return st;
 }
 
-/* A model that is there already brings its network, unless --model names one
- * for the weights of --init. */
+/* A model that is there already brings its network, if it records one. */
 static rf_status find_start(const run *r, workbench *w, rf_error *err)
 {
     options *o = &w->options;
@@ -158,19 +164,9 @@ static rf_status find_start(const run *r, workbench *w, rf_error *err)
         RF_TRY(workbench_load(w, o->init, err));
     if (!o->model && !o->init)
         RF_TRY(options_resolve(o, "model", DEFAULT_MODEL, err));
-    if (!r->has_model && o->model)
+    if (!w->model || (o->model && !rf_model_get(w->model, RF_KEY_ARCHITECTURE)))
         return RF_OK;
-    rf_status st = rf_network_recall(&w->network, w->model, err);
-    if (st != RF_OK)
-        return rf_fail_in(err, st, "%s", w->model_path.text);
-    if (!o->model && o->width != 1)
-        return rf_fail(err, RF_EINVAL,
-                       "--width needs --model; the checkpoint's own "
-                       "architecture cannot be scaled");
-    if (!r->has_model && o->scaling.count)
-        w->network.scaling = o->scaling;
-    return rf_scaling_check(&w->network.scaling, rf_network_input(&w->network),
-                            err);
+    return workbench_recall(w, !r->has_model, err);
 }
 
 static rf_status read_data(run *r, workbench *w, rf_error *err)

@@ -5,9 +5,12 @@
 #include "core/file.h"
 #include "core/memory.h"
 #include "core/version.h"
+#include "formats/source.h"
 #include "formats/yaml.h"
 #include "nn/architecture.h"
 #include "server/store.h"
+
+#define HEADING "# The options of this run, as Refract "
 
 /* Spells a list, or a map such as {0.1: 60, 0.4: 40}, as a flag would. */
 static rf_status spell(char **out, const option *row, const rf_yaml *value,
@@ -100,16 +103,36 @@ rf_status run_file_read(options *o, const char *path, origin from,
     return st == RF_OK ? st : rf_fail_in(err, st, "%s", path);
 }
 
+bool run_file_is_ours(const char *folder)
+{
+    rf_path path;
+    rf_error ignored;
+    char *text = NULL;
+    size_t length;
+    bool ours = rf_path_join(&path, folder, RF_RUN_FILE, &ignored) == RF_OK &&
+                rf_source_slurp(&text, &length, path.text, RF_YAML_MAX_BYTES,
+                                &ignored) == RF_OK &&
+                strncmp(text, HEADING, strlen(HEADING)) == 0;
+    free(text);
+    return ours;
+}
+
+static bool holds_path(const options *o, const option *row)
+{
+    const char *text = o->texts[row - option_table];
+    return text && ((row->traits & IS_PATH) ||
+                    (text == o->model && !rf_builtin_text(text)));
+}
+
 /* An option's value as it holds from any working folder; "" if it has none. */
 static const char *settled(rf_path *room, const options *o, const option *row)
 {
     const char *text = o->texts[row - option_table];
     if (!text)
         return "";
-    bool is_path =
-        (row->traits & IS_PATH) || (text == o->model && !rf_builtin_text(text));
-    return is_path && text[0] != '/' && realpath(text, room->text) ? room->text
-                                                                   : text;
+    return holds_path(o, row) && text[0] != '/' && realpath(text, room->text)
+               ? room->text
+               : text;
 }
 
 static bool is_stored(const options *o, const option *row)
@@ -120,9 +143,7 @@ static bool is_stored(const options *o, const option *row)
 rf_status run_file_format(char **out, const options *o, rf_error *err)
 {
     rf_text text = {0};
-    rf_text_append(&text,
-                   "# The options of this run, as Refract " RF_VERSION
-                   " resolved them.\nformat: %d\n",
+    rf_text_append(&text, HEADING RF_VERSION " resolved them.\nformat: %d\n",
                    RUN_FILE_FORMAT);
     for (const option *row = option_table; row->name; row++) {
         rf_path room;
@@ -161,7 +182,9 @@ rf_status run_file_compare(const options *now, const options *stored,
         rf_path rooms[2];
         const char *wanted = settled(&rooms[0], now, row),
                    *was = settled(&rooms[1], stored, row);
-        if (is_stored(now, row) && !(row->traits & MAY_CHANGE) &&
+        /* A file may have moved; the model has what the run needs of it. */
+        bool moved = holds_path(now, row) && holds_path(stored, row);
+        if (is_stored(now, row) && !(row->traits & MAY_CHANGE) && !moved &&
             !mean_the_same(wanted, was))
             return rf_fail(
                 err, RF_EINVAL,

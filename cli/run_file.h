@@ -11,6 +11,9 @@
 rf_status run_file_read(options *o, const char *path, origin from,
                         rf_error *err);
 
+/* Whether Refract wrote a folder's run.yaml. */
+bool run_file_is_ours(const char *folder);
+
 /* The text of run.yaml, with absolute paths; to be freed. */
 rf_status run_file_format(char **out, const options *o, rf_error *err);
 

@@ -50,10 +50,13 @@ static rf_status write_shards(const workbench *w, const rf_plan *plan,
 {
     RF_TRY(prepare_folder(w->options.out, err));
     uint32_t source = rf_checkpoint_fingerprint(w->model);
+    const atomic_bool *interrupted = catch_interruptions();
     rf_status st = RF_OK;
     size_t tried = 0;
     while (st == RF_OK && tried < plan->client_count)
-        st = write_shard(w, plan, tried++, source, err);
+        st = *interrupted
+                 ? rf_fail(err, RF_ECANCELLED, "interrupted; no shard is left")
+                 : write_shard(w, plan, tried++, source, err);
     for (size_t client = 0; st != RF_OK && client < tried; client++) {
         rf_path path;
         rf_error ignored;

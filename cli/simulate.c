@@ -1,5 +1,4 @@
 #include <inttypes.h>
-#include <signal.h>
 
 #include "cli/commands.h"
 #include "cli/console.h"
@@ -8,23 +7,6 @@
 #include "core/memory.h"
 #include "server/simulator.h"
 
-static atomic_bool interrupted;
-
-static void interrupt(int number)
-{
-    interrupted = true;
-}
-
-/* The first signal stops at a safe point. A second one kills, which is safe for
- * the run's folder too. */
-static void catch_interruptions(void)
-{
-    struct sigaction action = {.sa_handler = interrupt,
-                               .sa_flags = (int)(SA_RESETHAND | SA_RESTART)};
-    sigaction(SIGINT, &action, NULL);
-    sigaction(SIGTERM, &action, NULL);
-}
-
 typedef struct {
     workbench *w;
     run run;
@@ -32,6 +14,8 @@ typedef struct {
     rf_local *locals;
     progress progress;
     rf_metrics latest;
+    bool learnt; /* from any update, since this process began */
+    const atomic_bool *interrupted;
 } federation;
 
 static rf_status evaluate(rf_metrics *metrics, const federation *f,
@@ -41,12 +25,12 @@ static rf_status evaluate(rf_metrics *metrics, const federation *f,
     rf_examples validation = rf_partition_validation(f->run.partition);
     if (validation.count)
         RF_TRY(rf_evaluate(&metrics->validation, &w->network, w->model,
-                           &validation, w->pool, &interrupted, err));
+                           &validation, w->pool, f->interrupted, err));
     if (!w->test)
         return RF_OK;
     return rf_evaluate(&metrics->test, &w->network, w->model,
                        &(rf_examples){w->test, NULL, w->test->count}, w->pool,
-                       &interrupted, err);
+                       f->interrupted, err);
 }
 
 static rf_status commit(void *context, rf_metrics *metrics, rf_error *err)
@@ -56,6 +40,10 @@ static rf_status commit(void *context, rf_metrics *metrics, rf_error *err)
     if (metrics->round == o->settings.rounds ||
         (o->eval_every && metrics->round % o->eval_every == 0))
         RF_TRY(evaluate(metrics, f, err));
+    f->learnt |= metrics->clients > 0;
+    if (metrics->round == o->settings.rounds && !f->learnt)
+        return rf_fail(err, RF_ENUMERIC,
+                       "no round had a usable update; the warnings say why");
     RF_TRY(rf_store_commit(f->run.store, f->w->model, metrics, err));
     f->run.rounds_done = metrics->round;
     f->latest = *metrics;
@@ -135,7 +123,7 @@ static rf_status train(federation *f, rf_error *err)
         .contexts = f->locals,
         .context_size = sizeof *f->locals,
         .observer = {f, warn, commit},
-        .cancel = &interrupted,
+        .cancel = f->interrupted,
     };
     return rf_simulate(&simulation, err);
 }
@@ -169,7 +157,7 @@ static rf_status simulate(federation *f, rf_error *err)
 {
     double started_s = rf_clock_seconds();
     RF_TRY(run_open(&f->run, f->w, err));
-    catch_interruptions();
+    f->interrupted = catch_interruptions();
     introduce(f);
     rf_status st = train(f, err);
     if (st == RF_OK)
@@ -179,7 +167,7 @@ static rf_status simulate(federation *f, rf_error *err)
     rf_error cause = *err;
     return rf_fail(err, st,
                    "%s; the run is safe up to round %" PRIu64
-                   ", and --resume --out %s continues it",
+                   ", and --resume --out '%s' continues it",
                    cause.message, f->run.rounds_done, f->run.folder.text);
 }
 

@@ -44,12 +44,11 @@ static void tabulate(const rf_model *model, const double *values)
         if (t->role != RF_ROLE_FACTOR)
             continue;
         size_t side = rf_tensor_side(t);
-        rf_error name; /* which makes it safe to print */
-        rf_error_set(&name, "%s", t->name);
-        printf("%7zu %7zu %10.4g %10.4g %7zu %7zu  %s\n", rf_tensor_rows(t),
-               rf_tensor_cols(t), values[0], values[side - 1],
-               terms_holding(0.9, values, side),
-               terms_holding(0.99, values, side), name.message);
+
+        console_row("", "%7zu %7zu %10.4g %10.4g %7zu %7zu  %s",
+                    rf_tensor_rows(t), rf_tensor_cols(t), values[0],
+                    values[side - 1], terms_holding(0.9, values, side),
+                    terms_holding(0.99, values, side), t->name);
         values += side;
     }
     puts("\n90% and 99%: the terms that hold that share of the squared norm.");

@@ -1,5 +1,6 @@
 #include "cli/workbench.h"
 
+#include <signal.h>
 #include <string.h>
 
 #include "cli/console.h"
@@ -7,6 +8,22 @@
 #include "formats/data.h"
 #include "server/store.h"
 #include "spectral/select.h"
+
+static atomic_bool interrupted;
+
+static void interrupt(int number)
+{
+    interrupted = true;
+}
+
+const atomic_bool *catch_interruptions(void)
+{
+    struct sigaction action = {.sa_handler = interrupt,
+                               .sa_flags = (int)(SA_RESETHAND | SA_RESTART)};
+    sigaction(SIGINT, &action, NULL);
+    sigaction(SIGTERM, &action, NULL);
+    return &interrupted;
+}
 
 rf_status workbench_start(workbench *w, rf_error *err)
 {
@@ -58,13 +75,13 @@ static void comment_on_selection(const workbench *w, bool guessed)
 rf_status workbench_select(workbench *w, rf_error *err)
 {
     const options *o = &w->options;
+    bool counted = options_origin(o, "dense-layers") != UNSET;
     rf_selection selection = {
-        .dense_layers = o->dense_layers,
-        .keep_recorded = o->command != SIMULATE &&
-                         options_origin(o, "dense-layers") == BY_DEFAULT,
+        .dense_layers = counted ? o->dense_layers : 1,
+        .keep_recorded = !counted,
     };
-    bool guessed = !w->model->ordered && !w->model->roles_chosen &&
-                   !o->factorize && !o->dense;
+    bool guessed = !w->model->ordered && !o->factorize &&
+                   (counted || !(w->model->roles_chosen || o->dense));
     rf_status st = o->factorize ? rf_strings_split(&selection.factorize,
                                                    o->factorize, ',', err)
                                 : RF_OK;
@@ -113,9 +130,13 @@ rf_status workbench_save(const workbench *w, rf_error *err)
         rf_path_exists(run_file.text))
         return rf_fail(err, RF_EINVAL,
                        "%s is the model of a run; choose another --out", out);
-    if (rf_path_is_folder(out))
+    if (rf_path_is_folder(out) || rf_text_ends_with(out, "/"))
         return rf_fail(err, RF_EINVAL,
                        "%s is a folder; --out names the file to write", out);
+    if (rf_path_exists(out) && !rf_text_ends_with(out, ".safetensors"))
+        return rf_fail(
+            err, RF_EINVAL,
+            "%s exists and is no .safetensors file; choose another --out", out);
     RF_TRY(rf_folder_create(folder.text, err));
     return rf_checkpoint_write(out, w->model, RF_STORE_OWN_TYPES, err);
 }
@@ -150,6 +171,28 @@ rf_status workbench_read_test(workbench *w, bool required, rf_error *err)
             &w->test, w, rf_path_is_folder(path) ? found.test.text : path, err);
     return found.split ? read_examples(&w->test, w, found.test.text, err)
                        : RF_OK;
+}
+
+rf_status workbench_recall(workbench *w, bool redraw, rf_error *err)
+{
+    const options *o = &w->options;
+    rf_network *network = &w->network;
+    RF_TRY(about_model(w, rf_network_recall(network, w->model, err), err));
+    if (!redraw)
+        return RF_OK;
+    rf_sizing sizing = {rf_network_input(network), network->classes.count,
+                        o->width};
+    if (o->scaling.count)
+        network->scaling = o->scaling;
+    RF_TRY(rf_scaling_check(&network->scaling, sizing.input, err));
+    if (!o->model)
+        return o->width == 1
+                   ? RF_OK
+                   : rf_fail(err, RF_EINVAL,
+                             "--width needs --model; the checkpoint's own "
+                             "architecture cannot be scaled");
+    rf_graph_clear(&network->graph);
+    return rf_architecture_read(&network->graph, o->model, sizing, err);
 }
 
 rf_status workbench_design(workbench *w, const rf_examples *examples,

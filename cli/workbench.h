@@ -3,6 +3,8 @@
 #ifndef RF_CLI_WORKBENCH_H
 #define RF_CLI_WORKBENCH_H
 
+#include <stdatomic.h>
+
 #include "cli/options.h"
 #include "core/file.h"
 #include "nn/network.h"
@@ -20,6 +22,10 @@ typedef struct {
     rf_dataset *train, *test;
 } workbench;
 
+/* From this call on, Ctrl-C and SIGTERM set the flag that it returns, so that a
+ * command can stop at a safe point. A second signal kills. */
+const atomic_bool *catch_interruptions(void);
+
 rf_status workbench_start(workbench *w,
                           rf_error *err); /* once options are read */
 void workbench_clear(workbench *w);
@@ -34,13 +40,18 @@ rf_status workbench_start_engine(workbench *w, rf_error *err);
 /* Replaces the model with its Top-n cut for the least --keep, if below 1. */
 rf_status workbench_truncate(workbench *w, rf_error *err);
 
-/* Writes the model to --out, unless that is the model of a run. */
+/* Writes the model to --out, unless that would cost a file of another kind or
+ * the model of a run. */
 rf_status workbench_save(const workbench *w, rf_error *err);
 
 /* Each reads examples to fit the network, as far as that is known yet. With
  * `required` false, finding no test set leaves it NULL. */
 rf_status workbench_read_train(workbench *w, rf_error *err);
 rf_status workbench_read_test(workbench *w, bool required, rf_error *err);
+
+/* Takes the network that the model records. If `redraw`, the graph is that of
+ * --model instead, and --scaling, if it has numbers, replaces the recorded. */
+rf_status workbench_recall(workbench *w, bool redraw, rf_error *err);
 
 /* Builds the network of --model for the training set, scaled by `examples`. */
 rf_status workbench_design(workbench *w, const rf_examples *examples,

@@ -214,3 +214,10 @@ rf_status rf_file_replace(const char *path, const char *text, rf_error *err)
     return rf_draft_close(&draft,
                           rf_draft_write(&draft, text, strlen(text), err), err);
 }
+
+bool rf_path_is_same(const char *a, const char *b)
+{
+    struct stat left, right;
+    return stat(a, &left) == 0 && stat(b, &right) == 0 &&
+           left.st_dev == right.st_dev && left.st_ino == right.st_ino;
+}

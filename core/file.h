@@ -17,9 +17,10 @@ rf_status rf_path_join(rf_path *out, const char *folder, const char *name,
 rf_path rf_path_parent(const char *path);
 const char *rf_path_name(const char *path); /* the part after the last slash */
 
-/* Both follow symbolic links. */
+/* These follow symbolic links. */
 bool rf_path_exists(const char *path);
 bool rf_path_is_folder(const char *path);
+bool rf_path_is_same(const char *a, const char *b);
 
 /* Fails with "cannot VERB PATH: REASON", taking the reason from errno. A path
  * that is wrong or forbidden is RF_EINVAL, anything else RF_EIO. */

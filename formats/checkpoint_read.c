@@ -83,7 +83,8 @@ static rf_status add_whole(rf_model *model, rf_tensor *from, rf_error *err)
     t->shape = from->shape;
     from->data = NULL;
     if (rf_text_ends_with(t->name, "running_mean") ||
-        rf_text_ends_with(t->name, "running_var"))
+        rf_text_ends_with(t->name, "running_var") ||
+        rf_text_ends_with(t->name, "mask"))
         t->role = RF_ROLE_BUFFER;
     return RF_OK;
 }

@@ -5,7 +5,7 @@
 #include "nn/weights.h"
 
 /* Examples in one job; a multiple of any micro-batch that a graph suggests. */
-#define CHUNK 128
+#define CHUNK ((size_t)2 * RF_MAX_AUTO_MICRO_BATCH)
 
 typedef struct {
     rf_pass pass; /* but for its arena */

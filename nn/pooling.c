@@ -50,10 +50,12 @@ void rf_pooling_forward(const rf_pass *pass, const rf_step *s)
             y[c] = maximum ? -INFINITY : 0;
         for (size_t i = 0; i < r.count; i++) {
             const float *x = rf_pass_buffer(pass, s->x) + pixel_of(s, r, i);
-            for (size_t c = 0; maximum && c < channels; c++)
-                y[c] = (x[c] > y[c]) | (x[c] != x[c]) ? x[c] : y[c];
-            for (size_t c = 0; !maximum && c < channels; c++)
-                y[c] += r.share * x[c];
+            if (maximum) /* a NaN wins, so that it is noticed */
+                for (size_t c = 0; c < channels; c++)
+                    y[c] = (x[c] > y[c]) | (x[c] != x[c]) ? x[c] : y[c];
+            else
+                for (size_t c = 0; c < channels; c++)
+                    y[c] += r.share * x[c];
         }
     }
 }

@@ -341,11 +341,12 @@ void rf_program_destroy(rf_program *program)
 
 size_t rf_program_micro_batch(const rf_graph *graph)
 {
-    enum { LEAST = 4, MOST = 64, CACHED_FLOATS = 256 * 1024 };
+    enum { LEAST = 4, CACHED_FLOATS = 256 * 1024 };
     size_t floats = 0, samples = LEAST;
     for (size_t i = 0; i < graph->count; i++)
         floats += rf_extent_values(graph->nodes[i].extent);
-    while (samples < MOST && floats <= CACHED_FLOATS / (2 * samples))
+    while (samples < RF_MAX_AUTO_MICRO_BATCH &&
+           floats <= CACHED_FLOATS / (2 * samples))
         samples *= 2;
     return samples;
 }

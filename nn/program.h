@@ -9,6 +9,7 @@
 #include "nn/kernels/kernels.h"
 
 #define RF_MAX_MICRO_BATCH 4096
+#define RF_MAX_AUTO_MICRO_BATCH 64
 
 /* A buffer is an index into the program's lifetimes; this one is none. */
 #define RF_NO_BUFFER 0

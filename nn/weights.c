@@ -14,10 +14,12 @@ static void move(mover m, size_t offset, float *plain, size_t stride,
                  size_t count)
 {
     float *packed = m.packed + offset;
-    for (size_t i = 0; m.packing && i < count; i++)
-        packed[i] = plain[i * stride];
-    for (size_t i = 0; !m.packing && i < count; i++)
-        plain[i * stride] = packed[i];
+    if (m.packing)
+        for (size_t i = 0; i < count; i++)
+            packed[i] = plain[i * stride];
+    else
+        for (size_t i = 0; i < count; i++)
+            plain[i * stride] = packed[i];
 }
 
 /* V is (thin, channels, taps) in the shard. Packed, it is (thin, taps,
@@ -66,9 +68,9 @@ float *rf_weights_pack(const rf_program *program, const rf_model *shard)
 }
 
 void rf_weights_unpack(rf_model *shard, const rf_program *program,
-                       const float *values)
+                       float *values)
 {
-    move_all((mover){(float *)values, false}, program, shard);
+    move_all((mover){values, false}, program, shard);
 }
 
 void rf_weights_derive(float *weights, const rf_program *program)

@@ -9,7 +9,7 @@ float *rf_weights_pack(const rf_program *program, const rf_model *shard);
 
 /* `values` are trained weights, or anything laid out like them. */
 void rf_weights_unpack(rf_model *shard, const rf_program *program,
-                       const float *values);
+                       float *values);
 
 /* Brings each A = diag(omega) U^T up to date with its U. */
 void rf_weights_derive(float *weights, const rf_program *program);

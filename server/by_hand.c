@@ -97,9 +97,9 @@ static size_t enter_term(rf_terms *terms, bool *conflict, const rf_tensor *t,
     return terms->count++;
 }
 
-static rf_status recover_layer(rf_plan *plan, rf_tensor *whole, size_t layer,
-                               rf_model *const *shards, rf_rule rule,
-                               rf_error *err)
+static rf_status recover_layer(rf_plan *plan, const rf_tensor *whole,
+                               size_t layer, rf_model *const *shards,
+                               rf_rule rule, rf_error *err)
 {
     rf_layer_plan *out = &plan->layers[layer];
     size_t drawn = 0;
@@ -107,7 +107,6 @@ static rf_status recover_layer(rf_plan *plan, rf_tensor *whole, size_t layer,
         drawn += shards[c]->tensors[layer].terms;
     if (drawn == 0)
         return RF_OK;
-    whole->role = RF_ROLE_FACTOR;
     RF_TRY(rf_terms_reserve(&out->terms, whole, drawn, err));
     out->terms.count = 0;
 
@@ -143,6 +142,27 @@ static rf_status read_members(rf_member *members, rf_model *const *shards,
     return RF_OK;
 }
 
+static bool any_holds_terms(rf_model *const *shards, size_t count, size_t layer)
+{
+    while (count > 0 && shards[count - 1]->tensors[layer].terms == 0)
+        count--;
+    return count > 0;
+}
+
+/* Shards of whole layers say nothing of the choice, and leave it as it was. */
+static void adopt_roles(rf_model *model, rf_model *const *shards, size_t count)
+{
+    bool sharded = false;
+    for (size_t i = 0; i < model->count; i++)
+        sharded |= any_holds_terms(shards, count, i);
+    for (size_t i = 0; sharded && i < model->count; i++)
+        if (any_holds_terms(shards, count, i))
+            model->tensors[i].role = RF_ROLE_FACTOR;
+        else if (model->tensors[i].role == RF_ROLE_FACTOR)
+            model->tensors[i].role = RF_ROLE_DENSE;
+    model->roles_chosen |= sharded;
+}
+
 rf_status rf_plan_recover(rf_plan **out, rf_model *model,
                           rf_model *const *shards, size_t count, rf_rule rule,
                           rf_error *err)
@@ -160,6 +180,7 @@ rf_status rf_plan_recover(rf_plan **out, rf_model *model,
         rf_plan_destroy(plan);
         return st;
     }
+    adopt_roles(model, shards, count);
     *out = plan;
     return RF_OK;
 }
@@ -194,6 +215,12 @@ static rf_status take_tensor(const rf_tensor *t, const rf_model *file,
 rf_status rf_shard_take_trained(double *examples, rf_model *shard,
                                 const rf_model *file, rf_error *err)
 {
+    const char *sent = rf_model_get(shard, RF_KEY_SOURCE),
+               *claimed = rf_model_get(file, RF_KEY_SOURCE);
+    if (sent && claimed && strcmp(sent, claimed) != 0)
+        return rf_fail(err, RF_EINVAL,
+                       "it was trained from a shard of another model, perhaps "
+                       "an earlier round's");
     const char *text = rf_model_get(file, RF_KEY_EXAMPLES);
     double weight = 1;
     if (text && !(rf_parse_real(&weight, text) && weight >= 0 &&

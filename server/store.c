@@ -157,9 +157,8 @@ static rf_status append(const char *path, const char *text, rf_error *err)
     rf_status st = rf_write_all(fd, text, strlen(text), path, err);
     if (st == RF_OK && fsync(fd) != 0)
         st = rf_fail_errno(err, "write", path);
-    /* Spares readers a torn line; if this fails too, the next load drops it. */
-    if (st != RF_OK && before >= 0 && ftruncate(fd, before) != 0)
-        errno = 0;
+    if (st != RF_OK && ftruncate(fd, before) != 0)
+        rf_error_prefix(err, "the log has a torn line, which resuming drops");
     close(fd);
     return st;
 }

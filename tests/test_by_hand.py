@@ -25,7 +25,8 @@ def weights():
         "bias": (7,),
     }
     floats = {k: random.normal(size=v).astype(np.float32) for k, v in shapes.items()}
-    return floats | {"steps": np.array(5, np.int64)}
+    mask = np.triu(np.full((3, 3), -np.inf, np.float32), 1)
+    return floats | {"steps": np.array(5, np.int64), "attn.causal_mask": mask}
 
 
 def matrix(w):
@@ -176,6 +177,7 @@ def test_merge_applies_the_rule_and_trusts_only_what_was_sent(site, rule):
         merged["bias"], np.average([t["bias"] for t in trained], 0, shares), rtol=1e-6
     )
     assert merged["steps"] == max(t["steps"] for t in trained)
+    assert tuple(x["name"] for x in refract("spectrum", site.out)["layers"]) == MIDDLE
 
 
 def test_no_examples_leave_the_model_as_it_was(site):
@@ -208,6 +210,7 @@ def test_no_examples_leave_the_model_as_it_was(site):
         ({"steps": np.array(5, np.float32)}, None, "where I64 () belongs"),
         ({"bias": None}, None, "'bias' is missing"),
         ({}, {"examples": "-3"}, "not '-3'"),
+        ({}, {"refract.source": "1"}, "an earlier round's"),
     ],
 )
 def test_a_bad_update_is_named_and_costs_no_earlier_result(
@@ -276,6 +279,12 @@ def test_nothing_earlier_is_lost_to_a_slip_or_a_full_disk(tmp_path, site, traine
     assert "must end in .safetensors" in refusal(
         "export", run, out=tmp_path / "model.onnx"
     )
+
+    for out, words in (
+        (run / "metrics.jsonl", "no .safetensors"),
+        (site.sent / FIRST, "among the shards"),
+    ):
+        assert words in refusal("merge", site.model, **site.flags | {"out": out})
 
     full = {"status": 1, "how": disk_of(1000)}
     assert "cannot write" in refusal("merge", site.model, **site.flags, **full)

@@ -337,3 +337,38 @@ def test_progress_is_a_bar_on_a_terminal_and_plain_lines_elsewhere(tmp_path, dat
     )
     assert re.search(r"\r\[#+ +\] round 2/3 .*accuracy", shown) and "\x1b" not in shown
     assert attempt("simulate", out=tmp_path / "d", quiet=True, **flags).stderr == ""
+
+
+def test_a_checkpoint_keeps_its_scaling_and_choice_of_tensors(tmp_path, data):
+    flags = {"data": data, "clients": 2, "rounds": 1, "model": "cnn"}
+    first = refract(
+        "simulate", out=tmp_path / "a", scaling="none", factorize="conv2*", **flags
+    )
+    assert (
+        refract("eval", tmp_path / "a", data=data, model="cnn")["loss"]
+        == first["test_loss"]
+    )
+    refract("simulate", out=tmp_path / "b", init=tmp_path / "a", **flags)
+    assert 'scaling: "0:1"' in (tmp_path / "b/run.yaml").read_text()
+    assert [x["name"] for x in refract("spectrum", tmp_path / "b")["layers"]] == [
+        "conv2.weight"
+    ]
+    moved = (tmp_path / "a").rename(tmp_path / "moved")
+    refract(
+        "simulate", out=tmp_path / "b", init=moved, resume=True, **flags | {"rounds": 2}
+    )
+
+
+def test_a_users_own_run_yaml_is_not_overwritten(tmp_path, data):
+    (tmp_path / "run.yaml").write_text(f"data: {data}  # mine\n")
+    assert "your own run.yaml" in refusal(
+        "simulate", tmp_path / "run.yaml", resume=True
+    )
+    assert "# mine" in (tmp_path / "run.yaml").read_text()
+
+
+def test_a_short_run_in_which_nothing_trained_fails(tmp_path, data):
+    flags = {"model": "mlp", "clients": 2, "rounds": 2, "lr": 1e12, "clip_norm": 0}
+    assert "no round had a usable update" in refusal(
+        "simulate", data=data, out=tmp_path, status=1, **flags
+    )

@@ -14,7 +14,7 @@ COMMANDS = ["simulate", "eval", "export", "spectrum", "shard", "merge", "doctor"
 @pytest.mark.parametrize(
     ("line", "words"),
     [
-        ("simulat", "did you mean 'simulate'?"),
+        ("simulat", "the nearest is 'simulate'"),
         ("simulate", "--data PATH is needed"),
         ("simulate --data x --per_round 3", "did you mean --per-round?"),
         (
@@ -31,7 +31,7 @@ COMMANDS = ["simulate", "eval", "export", "spectrum", "shard", "merge", "doctor"
         ("simulate --data x --lr nan", "--lr: 'nan' is not a number"),
         ("simulate --data x --keep 1.5", "--keep: "),
         ("simulate --data x --threads 65", "from 1 to 64"),
-        ("simulate --data x --strategy topn", "did you mean 'top-n'?"),
+        ("simulate --data x --strategy topn", "the nearest is 'top-n'"),
         ("simulate --data x --svd randomized", "neither exact nor randomized:F"),
         ("simulate --data x --clients 3 --per-round 4", "more than the 3 --clients"),
         ("simulate --data x --keep 0.1,1 --aggregate factors", "cannot mix"),
@@ -112,9 +112,7 @@ sent: another command's
 
 def test_any_command_takes_a_runs_own_file(tmp_path, data, trained):
     options = trained / "run.yaml"
-    assert refract("eval", trained, options) == refract(
-        "eval", trained, data=data, keep=0.2
-    )
+    assert refract("eval", trained, options) == refract("eval", trained, data=data)
     assert refract("shard", options, trained, out=tmp_path / "sent")["shards"] == 4
     assert (
         refract("export", trained, options, out=tmp_path / "a.safetensors")["keep"]
