@@ -46,8 +46,8 @@ class Mlp(nn.Module):
         x = x.flatten(1)
         for layer in (self.fc1, self.fc2, self.fc3):
             x = layer(x).relu_()
-        x = self.head(x)
-        return x
+        logits: Tensor = self.head(x)
+        return logits
 
 
 class Cnn(nn.Module):
@@ -67,8 +67,8 @@ class Cnn(nn.Module):
         x = self.norm2(self.conv2(x)).relu_()
         x = self.norm3(self.conv3(x)).relu_()
         x = self.norm4(self.conv4(x)).relu_()
-        x = self.head(self.norm5(self.fc(x.flatten(1))).relu_())
-        return x
+        logits: Tensor = self.head(self.norm5(self.fc(x.flatten(1))).relu_())
+        return logits
 
 
 class Block(nn.Module):
@@ -98,8 +98,8 @@ class ResNet18(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         x = self.bn1(self.conv1(x)).relu_()
         x = self.layer4(self.layer3(self.layer2(self.layer1(x))))
-        x = self.fc(x.mean((2, 3)))
-        return x
+        logits: Tensor = self.fc(x.mean((2, 3)))
+        return logits
 
 
 BUILT_INS: dict[str, Callable[[Shape, int, float], nn.Module]] = {
@@ -128,7 +128,8 @@ class Factorised(nn.Module):
         u = self.u * self.omega
         if self.window is None:
             return F.linear(F.linear(x, self.v), u, self.bias)
-        thin = F.conv2d(x, self.v, None, *self.window)
+        stride, padding = self.window
+        thin = F.conv2d(x, self.v, None, stride, padding)
         return F.conv2d(thin, u[:, :, None, None], self.bias)
 
 
@@ -160,8 +161,8 @@ class Scaled(nn.Module):
         )
 
     def forward(self, x: Tensor) -> Tensor:
-        x = self.net((x - self.mean) / self.deviation)
-        return x
+        logits: Tensor = self.net((x - self.mean) / self.deviation)
+        return logits
 
 
 def load(path: str | Path, model: str = "cnn", width: float = 1) -> Scaled:
