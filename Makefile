@@ -19,8 +19,9 @@ WARNINGS := -Wall -Wextra -Wconversion -Wshadow -Wformat=2 -Wvla \
             -Wno-missing-field-initializers
 
 # These ask pkg-config only when a recipe runs, after the packages are in.
-PACKAGES := openblas lapacke jansson yaml-0.1 zlib libturbojpeg libpng libexif
-INCLUDES = -I. $(patsubst -I%,-isystem %,$(shell pkg-config --cflags $(PACKAGES)))
+PACKAGES := openblas lapacke jansson yaml-0.1 zlib libturbojpeg libpng libexif \
+            libprotobuf-c libxxhash libcurl libmicrohttpd gnutls libsodium
+INCLUDES = -I. -isystem $(BUILD)/generated  $(patsubst -I%,-isystem %,$(shell pkg-config --cflags $(PACKAGES)))
 LIBS = $(shell pkg-config --libs $(PACKAGES)) -lm -pthread
 
 # Only the vector kernels may fuse a multiply and an add: results elsewhere
@@ -71,16 +72,27 @@ $(foreach isa,$(ISAS) wide,$(eval $(call isa_rule,$(isa))))
 # What a device links: no BLAS, and no image decoders.
 DEVICE_FORMATS := $(addprefix formats/,checkpoint_*.c dataset.c json.c \
                   safetensors_*.c scaling.c source.c yaml.c)
-DEVICE := $(call objects,core/*.c nn/*.c nn/kernels/*.c client/*.c $(DEVICE_FORMATS)) \
+DEVICE_TRANSPORT := $(filter-out transport/http_server% transport/listener.c \
+                    transport/certificate.c,$(wildcard transport/*.c))
+DEVICE := $(call objects,core/*.c nn/*.c nn/kernels/*.c client/*.c $(DEVICE_FORMATS) \
+          $(DEVICE_TRANSPORT)) $(BUILD)/obj/refract.pb-c.o \
           $(foreach isa,$(ISAS),$(call vector_objects,$(isa)))
 SERVER := $(filter-out $(DEVICE),$(call objects,formats/*.c backends/*.c \
-          spectral/*.c sampling/*.c aggregation/*.c server/*.c))
+          spectral/*.c sampling/*.c aggregation/*.c transport/*.c \
+          server/*.c server/*/*.c))
 ARCHIVES := $(BUILD)/librefract-server.a $(BUILD)/librefract.a
 
 .PHONY: all
 all: $(BUILD)/refract
 
-$(BUILD)/obj/%.o: %.c Makefile | setup-build
+MESSAGES := $(BUILD)/generated/transport/refract.pb-c.h
+$(MESSAGES): transport/refract.proto | setup-build
+	$(call say,PB) protoc-c --c_out=$(BUILD)/generated $<
+
+$(BUILD)/obj/refract.pb-c.o: $(MESSAGES) Makefile
+	$(call say,CC) $(COMPILE) -w -c $(MESSAGES:.h=.c) -o $@
+
+$(BUILD)/obj/%.o: %.c Makefile $(MESSAGES)
 	$(call say,CC) $(COMPILE) -c $< -o $@
 
 $(BUILD)/obj/nn/builtin.o: $(wildcard nn/models/*.yaml)
@@ -100,7 +112,7 @@ run: $(BUILD)/refract | setup-data
 # ---- Tests ------------------------------------------------------------------
 
 C_TESTS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/test_*.c))
-WRAPPED := posix_memalign write fsync rename
+WRAPPED := posix_memalign write pwrite fsync rename
 
 $(BUILD)/tests/test_kernels: $(call vector_objects,wide)
 $(BUILD)/tests/%: $(BUILD)/obj/tests/%.o $(call objects,tests/support/*.c) $(ARCHIVES)
@@ -119,11 +131,12 @@ sanitize:
 # ---- Lint -------------------------------------------------------------------
 
 C_FOLDERS := core backends formats nn nn/kernels nn/kernels/vector spectral \
-             sampling aggregation client server cli tests tests/support bench
+             sampling aggregation transport include client client/examples server \
+             server/http cli tests tests/support tests/fuzz bench
 C_FILES := $(wildcard $(C_FOLDERS:%=%/*.c))
 H_FILES := $(wildcard $(C_FOLDERS:%=%/*.h))
 
-build/tidy/%.ok: %.c $(H_FILES) .clang-tidy | setup-lint
+build/tidy/%.ok: %.c $(H_FILES) .clang-tidy $(MESSAGES) | setup-lint
 	$(call say,TIDY) clang-tidy --quiet $< -- $(LANGUAGE) $(call isa_flags,base) \
 	    > $@ 2>&1 || { cat $@; exit 1; }
 
@@ -150,6 +163,8 @@ bench: $(BUILD)/bench/bench | setup-python
 
 accuracy: $(BUILD)/refract | setup-data setup-python
 	.venv/bin/python -m bench.accuracy $<
+
+-include client/sdk.mk tests/fuzz/fuzz.mk
 
 # ---- Set-up -----------------------------------------------------------------
 

@@ -1,6 +1,5 @@
 #include "cli/commands.h"
 #include "cli/console.h"
-#include "core/version.h"
 #include "nn/kernels/kernels.h"
 
 rf_status run_doctor(workbench *w, rf_error *err)

@@ -5,7 +5,6 @@
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "core/memory.h"
-#include "core/version.h"
 
 static rf_status find_command(const command **out, const char *name,
                               rf_error *err)

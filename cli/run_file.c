@@ -4,7 +4,6 @@
 
 #include "core/file.h"
 #include "core/memory.h"
-#include "core/version.h"
 #include "formats/source.h"
 #include "formats/yaml.h"
 #include "nn/architecture.h"

@@ -8,30 +8,26 @@
 #include "nn/network.h"
 #include "nn/recipe.h"
 
-typedef struct {
-    const char *client;
-    uint64_t seed, round;
-    rf_recipe recipe; /* with this round's rate */
-    rf_model *shard;  /* the callback changes each tensor's `data` in place */
+struct rf_task {
+    rf_task_info info; /* what the SDK shows of it */
+    rf_recipe recipe;  /* with this round's rate */
+    rf_model *shard;   /* the callback changes each tensor's `data` in place */
     const atomic_bool *cancel; /* or NULL */
-} rf_task;
+};
 
-typedef struct {
-    uint64_t examples; /* the update's weight */
-    double loss;
-} rf_report;
+/* Fills in everything but the shard and `cancel`. */
+rf_task rf_task_make(const char *client, uint64_t seed, uint64_t round,
+                     rf_recipe recipe, double holdout);
 
-/* RF_EDECLINED gives no update, and RF_ENUMERIC says that training diverged;
- * the round goes on without the client. Any other failure ends the run. */
-typedef rf_status rf_train_fn(rf_report *out, const rf_task *task,
-                              void *context, rf_error *err);
-
-/* The built-in trainer, whose context is an rf_local. */
+/* The built-in trainer and evaluator, whose context is an rf_local. The first
+ * leaves the task's held-out share of the examples alone, and the second takes
+ * only that. An example's values decide which part it is in, so it stays there
+ * when others come and go. */
 typedef struct {
     const rf_network *network;
     rf_examples examples;
 } rf_local;
 
-rf_train_fn rf_train_locally;
+rf_train_fn rf_train_locally, rf_evaluate_locally;
 
 #endif

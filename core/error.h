@@ -1,22 +1,8 @@
-/* Status codes, and the one-line message that goes with a failure. */
+/* Making the one-line message that goes with a failure. */
 #ifndef RF_CORE_ERROR_H
 #define RF_CORE_ERROR_H
 
-/* These values never change. */
-typedef enum {
-    RF_OK = 0,
-    RF_EINVAL = 1,     /* bad usage or bad input */
-    RF_ENOMEM = 2,     /* out of memory or threads */
-    RF_EIO = 3,        /* the system failed a read or a write */
-    RF_ENUMERIC = 4,   /* a computation on valid input broke down */
-    RF_ECANCELLED = 5, /* the caller asked to stop */
-    RF_EDECLINED = 6,  /* a client gives no update for this task */
-} rf_status;
-
-/* One line of UTF-8 without control characters, whatever went into it. */
-typedef struct {
-    char message[768];
-} rf_error;
+#include "include/refract.h" /* rf_status and rf_error */
 
 #define RF_PRINTF(string, first) __attribute__((format(printf, string, first)))
 

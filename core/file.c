@@ -140,6 +140,36 @@ rf_status rf_write_all(int fd, const void *bytes, size_t count,
     return RF_OK;
 }
 
+rf_status rf_read_at(void *out, int fd, size_t count, uint64_t offset,
+                     const char *path, rf_error *err)
+{
+    for (size_t done = 0; done < count;) {
+        ssize_t got =
+            pread(fd, (char *)out + done, count - done, (off_t)(offset + done));
+        if (got > 0)
+            done += (size_t)got;
+        else if (got == 0)
+            return rf_fail(err, RF_EINVAL, "%s is truncated", path);
+        else if (errno != EINTR)
+            return rf_fail_errno(err, "read", path);
+    }
+    return RF_OK;
+}
+
+rf_status rf_write_at(int fd, const void *bytes, size_t count, uint64_t offset,
+                      const char *path, rf_error *err)
+{
+    for (size_t done = 0; done < count;) {
+        ssize_t written = pwrite(fd, (const char *)bytes + done, count - done,
+                                 (off_t)(offset + done));
+        if (written >= 0)
+            done += (size_t)written;
+        else if (errno != EINTR)
+            return rf_fail_errno(err, "write", path);
+    }
+    return RF_OK;
+}
+
 /* A draft of NAME is called .NAME.draft-PID. */
 static rf_status draft_stem(rf_path *out, const char *path, rf_error *err)
 {
@@ -147,7 +177,8 @@ static rf_status draft_stem(rf_path *out, const char *path, rf_error *err)
                           rf_path_parent(path).text, rf_path_name(path));
 }
 
-rf_status rf_draft_open(rf_draft *draft, const char *path, rf_error *err)
+static rf_status open_draft(rf_draft *draft, const char *path, mode_t most,
+                            rf_error *err)
 {
     /* Renaming over a device or a pipe would replace it, not write to it. */
     struct stat info;
@@ -163,10 +194,15 @@ rf_status rf_draft_open(rf_draft *draft, const char *path, rf_error *err)
                           (long)getpid()));
     /* A file that its owner made private stays so. */
     mode_t mode = replacing ? (info.st_mode & 0666) | S_IWUSR : 0666;
-    draft->fd =
-        open(draft->hidden.text,
-             O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, mode);
+    draft->fd = open(draft->hidden.text,
+                     O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC,
+                     mode & most);
     return draft->fd >= 0 ? RF_OK : rf_fail_errno(err, "write", path);
+}
+
+rf_status rf_draft_open(rf_draft *draft, const char *path, rf_error *err)
+{
+    return open_draft(draft, path, 0666, err);
 }
 
 rf_status rf_draft_write(rf_draft *draft, const void *bytes, size_t count,
@@ -207,12 +243,24 @@ void rf_draft_sweep(const char *path)
     closedir(folder);
 }
 
-rf_status rf_file_replace(const char *path, const char *text, rf_error *err)
+static rf_status replace(const char *path, const char *text, mode_t most,
+                         rf_error *err)
 {
     rf_draft draft;
-    RF_TRY(rf_draft_open(&draft, path, err));
+    RF_TRY(open_draft(&draft, path, most, err));
     return rf_draft_close(&draft,
                           rf_draft_write(&draft, text, strlen(text), err), err);
+}
+
+rf_status rf_file_replace(const char *path, const char *text, rf_error *err)
+{
+    return replace(path, text, 0666, err);
+}
+
+rf_status rf_file_replace_private(const char *path, const char *text,
+                                  rf_error *err)
+{
+    return replace(path, text, 0600, err);
 }
 
 bool rf_path_is_same(const char *a, const char *b)

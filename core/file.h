@@ -35,6 +35,12 @@ rf_status rf_folder_list(rf_strings *names, const char *path, rf_error *err);
 rf_status rf_write_all(int fd, const void *bytes, size_t count,
                        const char *path, rf_error *err);
 
+/* Exactly `count` bytes at `offset`; a file that is too short is RF_EINVAL. */
+rf_status rf_read_at(void *out, int fd, size_t count, uint64_t offset,
+                     const char *path, rf_error *err);
+rf_status rf_write_at(int fd, const void *bytes, size_t count, uint64_t offset,
+                      const char *path, rf_error *err);
+
 /* A file being written under a hidden name beside its final one. */
 typedef struct {
     int fd;
@@ -56,5 +62,9 @@ void rf_draft_sweep(const char *path);
 
 /* Writes `text` through a draft. */
 rf_status rf_file_replace(const char *path, const char *text, rf_error *err);
+
+/* The same for a secret: no one but its owner can ever open the file. */
+rf_status rf_file_replace_private(const char *path, const char *text,
+                                  rf_error *err);
 
 #endif

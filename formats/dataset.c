@@ -106,13 +106,37 @@ static rf_status match_classes(uint32_t *places, const rf_strings *own,
     return RF_OK;
 }
 
+static bool are_places(uint32_t *places, const rf_strings *names,
+                       const rf_strings *classes)
+{
+    uint64_t place;
+    for (size_t i = 0; i < classes->count; i++)
+        if (rf_parse_count(&place, classes->items[i]))
+            return false;
+    for (size_t i = 0; i < names->count; i++) {
+        if (!rf_parse_count(&place, names->items[i]) || place >= classes->count)
+            return false;
+        places[i] = (uint32_t)place;
+    }
+    return true;
+}
+
+rf_status rf_classes_match(uint32_t *places, const rf_strings *names,
+                           const rf_strings *classes, rf_error *err)
+{
+    return are_places(places, names, classes)
+               ? RF_OK
+               : match_classes(places, names, classes, err);
+}
+
 rf_status rf_dataset_relabel(rf_dataset *data, const rf_strings *classes,
                              rf_error *err)
 {
     rf_strings names = {0};
     uint32_t *places = rf_calloc(data->classes.count, sizeof *places);
-    rf_status st = places ? match_classes(places, &data->classes, classes, err)
-                          : rf_fail_nomem(err);
+    rf_status st = places
+                       ? rf_classes_match(places, &data->classes, classes, err)
+                       : rf_fail_nomem(err);
     if (st == RF_OK)
         st = rf_strings_add_all(&names, classes, err);
     if (st == RF_OK) {

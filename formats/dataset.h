@@ -70,6 +70,11 @@ void rf_dataset_destroy(rf_dataset *data);
 rf_status rf_dataset_relabel(rf_dataset *data, const rf_strings *classes,
                              rf_error *err);
 
+/* Sets places[i] to that of names[i] among a model's classes. If none of those
+ * is a number, whole numbers may stand for places themselves. */
+rf_status rf_classes_match(uint32_t *places, const rf_strings *names,
+                           const rf_strings *classes, rf_error *err);
+
 /* A CRC-32 of the values and labels, to tell one set from another. */
 uint32_t rf_dataset_fingerprint(const rf_dataset *data);
 

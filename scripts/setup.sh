@@ -42,7 +42,7 @@ install_packages() {
 }
 
 install_python() {
-    install_packages python3-venv
+    install_packages python3-venv protobuf-compiler
     cmp -s requirements-dev.txt .venv/installed.txt && return 0
     echo "setup: installing PyTorch and the test tools into .venv" >&2
     [ -x .venv/bin/pip ] || /usr/bin/python3 -m venv .venv
@@ -55,7 +55,9 @@ case "${1:-}" in
 build)
     install_packages gcc libc6-dev pkgconf libopenblas-pthread-dev \
         liblapacke-dev libjansson-dev libyaml-dev zlib1g-dev \
-        libturbojpeg0-dev libpng-dev libexif-dev libcmocka-dev
+        libturbojpeg0-dev libpng-dev libexif-dev libcmocka-dev \
+        libprotobuf-c-dev protobuf-c-compiler libxxhash-dev libsodium-dev \
+        libcurl4-openssl-dev libmicrohttpd-dev libgnutls28-dev
     ;;
 data) install_packages dataset-fashion-mnist ;;
 lint) install_packages clang-format clang-tidy ;;

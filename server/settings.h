@@ -26,6 +26,8 @@ typedef struct {
 
     rf_recipe recipe;
     rf_schedule schedule;
+    double holdout; /* the share of each client's examples that is not trained
+                       on */
 } rf_settings;
 
 /* The recipe with the rate of `round`, which counts from 1. */

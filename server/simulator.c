@@ -67,14 +67,12 @@ static rf_status train_member(void *context, size_t seat, size_t worker,
     const rf_simulation *sim = s->simulation;
     RF_TRY(rf_shard_create(&s->shards[seat], s->plan, sim->engine->model, seat,
                            err));
-    rf_task task = {
-        .client = s->round->members[seat].name,
-        .seed = sim->settings->seed,
-        .round = s->round->number,
-        .recipe = rf_settings_recipe(sim->settings, s->round->number),
-        .shard = s->shards[seat],
-        .cancel = sim->cancel,
-    };
+    uint64_t round = s->round->number;
+    rf_task task = rf_task_make(
+        s->round->members[seat].name, sim->settings->seed, round,
+        rf_settings_recipe(sim->settings, round), sim->settings->holdout);
+    task.shard = s->shards[seat];
+    task.cancel = sim->cancel;
     answer *a = &s->answers[seat];
     *a = (answer){.why = {"it gave no reason"}};
     a->status = sim->train(&a->report, &task,
@@ -87,7 +85,7 @@ static rf_status train_member(void *context, size_t seat, size_t worker,
     *err = a->why;
     return a->status == RF_ECANCELLED
                ? a->status
-               : rf_fail_in(err, a->status, "%s", task.client);
+               : rf_fail_in(err, a->status, "%s", task.info.client);
 }
 
 static rf_status dispatch(simulator *s, rf_error *err)

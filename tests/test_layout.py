@@ -5,7 +5,7 @@ import subprocess
 
 from tests.support.program import BUILD, ROOT
 
-DOWNWARDS = "cli server client aggregation sampling spectral nn formats backends core"
+DOWNWARDS = "cli server client aggregation sampling spectral transport nn formats backends core include"
 MATHEMATICS = {"aggregation", "sampling", "spectral"}
 
 
@@ -15,7 +15,7 @@ def test_includes_point_down_and_the_mathematics_knows_no_files():
         sources = list((ROOT / folder).rglob("*.[ch]"))
         assert sources
         allowed = set(folders[level:]) - (
-            {"nn", "formats"} if folder in MATHEMATICS else set()
+            {"transport", "nn", "formats"} if folder in MATHEMATICS else set()
         )
         for source in sources:
             assert (

@@ -1,0 +1,282 @@
+/* Nothing here trusts the body: sizes are checked against the bytes that are
+ * there before any memory is taken for them. */
+#include <inttypes.h>
+#include <math.h>
+#include <string.h>
+
+#include "core/memory.h"
+#include "transport/parcel.h"
+#include "transport/protocol.h"
+
+#define PREFIX sizeof(uint32_t)
+#define MAX_TENSORS 200000
+#define MAX_NAMES 4096 /* of ties in all, and of metadata keys */
+
+/* `*start` gets the place of the first value. */
+static rf_status read_manifest(Rf__Pb__Manifest **out, uint64_t *start,
+                               const rf_framed *file, uint64_t limit,
+                               rf_error *err)
+{
+    uint32_t size;
+    RF_TRY(rf_framed_read(&size, file, 0, PREFIX, err));
+    if (size > limit || size > rf_frames_content(file->size) - PREFIX)
+        return rf_fail(err, RF_EINVAL,
+                       "a manifest of %" PRIu32 " bytes is too long", size);
+    uint8_t *bytes = rf_malloc(size, 1);
+    rf_status st = bytes ? rf_framed_read(bytes, file, PREFIX, size, err)
+                         : rf_fail_nomem(err);
+    if (st == RF_OK)
+        st = rf_message_unpack(out, &rf__pb__manifest__descriptor, bytes, size,
+                               err);
+    free(bytes);
+    *start = PREFIX + size;
+    return st;
+}
+
+/* Narrow floats are read into the far end of their place, and widened from the
+ * front a piece at a time. */
+static rf_status read_values(void *out, const rf_framed *file, uint64_t at,
+                             rf_dtype dtype, size_t count, rf_error *err)
+{
+    if (dtype != RF_BF16)
+        return rf_framed_read(out, file, at, count * rf_dtype_size(dtype), err);
+    uint16_t *narrow = (uint16_t *)out + count, piece[1024];
+    RF_TRY(rf_framed_read(narrow, file, at, count * sizeof *narrow, err));
+    for (size_t done = 0, step; done < count; done += step) {
+        step = rf_min(RF_COUNT(piece), count - done);
+        memcpy(piece, narrow + done, step * sizeof *piece);
+        rf_dtype_decode((float *)out + done, piece, dtype, step);
+    }
+    return RF_OK;
+}
+
+static bool read_shape(rf_shape *out, const Rf__Pb__Manifest__Tensor *entry)
+{
+    if (entry->n_shape > RF_MAX_DIMS)
+        return false;
+    *out = (rf_shape){entry->n_shape};
+    uint64_t count = 1; /* as if no dimension were 0 */
+    for (size_t i = 0; i < out->rank; i++) {
+        if (__builtin_mul_overflow(count, entry->shape[i] ? entry->shape[i] : 1,
+                                   &count) ||
+            count > SIZE_MAX / 16)
+            return false;
+        out->dims[i] = (size_t)entry->shape[i];
+    }
+    return true;
+}
+
+/* ---- Shards and models --------------------------------------------------- */
+
+static bool terms_fit(const Rf__Pb__Manifest__Tensor *entry, const rf_tensor *t)
+{
+    if (entry->n_omega != entry->terms || entry->n_index != entry->terms)
+        return false;
+    if (entry->terms && (t->role != RF_ROLE_FACTOR || !rf_tensor_is_matrix(t)))
+        return false;
+    for (size_t i = 0; i < entry->terms; i++)
+        if (entry->index[i] >= rf_min(rf_tensor_side(t), INT32_MAX) ||
+            (i && entry->index[i] <= entry->index[i - 1]))
+            return false;
+    return true;
+}
+
+static rf_status unpack_tensor(rf_model *model, uint64_t *at,
+                               const Rf__Pb__Manifest__Tensor *entry,
+                               rf_wire wire, const rf_framed *file,
+                               rf_error *err)
+{
+    int dtype = rf_word_index(rf_dtype_names, entry->dtype),
+        role = rf_word_index(rf_role_names, entry->role);
+    rf_tensor *t, like = {entry->name,
+                          {entry->ties, entry->n_ties},
+                          (rf_role)role,
+                          (rf_dtype)dtype};
+    if (dtype < 0 || role < 0 || !read_shape(&like.shape, entry) ||
+        !terms_fit(entry, &like))
+        return rf_fail(
+            err, RF_EINVAL,
+            "tensor '%s' has an impossible type, role, shape or set of terms",
+            entry->name);
+    uint64_t bytes = rf_wire_bytes(&like, entry->terms, wire);
+    if (bytes > rf_frames_content(file->size) - *at)
+        return rf_fail(err, RF_EINVAL, "the body ends inside tensor '%s'",
+                       entry->name);
+
+    RF_TRY(rf_model_add(&t, model, &like, entry->terms, err));
+    for (size_t i = 0; i < t->terms; i++) {
+        t->omega[i] = entry->omega[i];
+        t->index[i] = (int32_t)entry->index[i];
+    }
+    RF_TRY(read_values(t->data, file, *at, rf_wire_dtype(t, wire),
+                       rf_tensor_values(t, t->terms), err));
+    *at += bytes;
+    return rf_tensor_check_finite(t, err);
+}
+
+static rf_status unpack_model(rf_model *model, const Rf__Pb__Manifest *m,
+                              uint64_t at, const rf_framed *file, rf_error *err)
+{
+    size_t ties = 0;
+    for (size_t i = 0; i < m->n_tensors; i++)
+        ties += m->tensors[i]->n_ties;
+    if (m->n_tensors > MAX_TENSORS || ties > MAX_NAMES ||
+        m->n_metadata > MAX_NAMES)
+        return rf_fail(err, RF_EINVAL,
+                       "the manifest is past the limit of %d tensors, or of %d "
+                       "ties or metadata keys",
+                       MAX_TENSORS, MAX_NAMES);
+    if ((unsigned)m->wire > RF_WIRE_BFLOAT16)
+        return rf_fail(
+            err, RF_EINVAL,
+            "the values are of wire type %d, which is unknown; upgrade Refract",
+            (int)m->wire);
+
+    for (size_t i = 0; i < m->n_tensors; i++)
+        RF_TRY(unpack_tensor(model, &at, m->tensors[i], (rf_wire)m->wire, file,
+                             err));
+    if (at != rf_frames_content(file->size))
+        return rf_fail(err, RF_EINVAL,
+                       "the body goes on after its last tensor");
+    for (size_t i = 0; i < m->n_metadata; i++)
+        RF_TRY(rf_model_set(model, m->metadata[i]->key, m->metadata[i]->value,
+                            err));
+    model->roles_chosen = true;
+    return RF_OK;
+}
+
+rf_status rf_parcel_unpack(rf_model **out, rf_wire *wire, const rf_framed *file,
+                           rf_error *err)
+{
+    Rf__Pb__Manifest *m;
+    uint64_t start;
+    RF_TRY(read_manifest(&m, &start, file, RF_MAX_MANIFEST_BYTES, err));
+    rf_model *model = NULL;
+    rf_status st = rf_model_create(&model, err);
+    if (st == RF_OK)
+        st = unpack_model(model, m, start, file, err);
+    if (st == RF_OK) {
+        *out = model;
+        *wire = (rf_wire)m->wire;
+    } else {
+        rf_model_destroy(model);
+    }
+    rf_message_free(m);
+    return st;
+}
+
+/* ---- Updates ------------------------------------------------------------- */
+
+/* The bytes of an update's values from tensor `first` on. */
+static uint64_t bytes_from(const rf_cargo *sent, size_t first)
+{
+    uint64_t bytes = 0;
+    for (size_t layer = first; layer < sent->model->count; layer++)
+        if (sent->model->tensors[layer].role != RF_ROLE_FROZEN)
+            bytes += rf_wire_bytes(&sent->model->tensors[layer],
+                                   rf_cargo_terms(sent, layer), sent->wire);
+    return bytes;
+}
+
+/* Room for a client that sends its shard's manifest back as it came. */
+static uint64_t manifest_limit(const rf_cargo *sent)
+{
+    const rf_model *model = sent->model;
+    uint64_t bytes = 4096;
+    for (size_t layer = 0; layer < model->count; layer++)
+        bytes += 256 + 2 * strlen(model->tensors[layer].name) +
+                 10 * rf_cargo_terms(sent, layer);
+    for (size_t i = 0; i < model->keys.count; i++)
+        bytes +=
+            16 + strlen(model->keys.items[i]) + strlen(model->values.items[i]);
+    return bytes;
+}
+
+void rf_update_bounds(uint64_t *least, uint64_t *most, const rf_cargo *sent)
+{
+    *least = rf_frames_size(PREFIX + bytes_from(sent, 0));
+    *most = rf_frames_size(PREFIX + manifest_limit(sent) + bytes_from(sent, 0));
+}
+
+/* A buffer may hold infinities, as a mask does; the fold looks closer. */
+static rf_status check_values(const rf_framed *file, uint64_t at,
+                              const rf_cargo *sent, size_t layer, rf_error *err)
+{
+    enum { PIECE = 32768 };
+    const rf_tensor *t = &sent->model->tensors[layer];
+    rf_dtype dtype = rf_wire_dtype(t, sent->wire);
+    size_t terms = rf_cargo_terms(sent, layer),
+           count = rf_tensor_values(t, terms);
+    for (size_t done = 0, step; done < count; done += step) {
+        float piece[PIECE];
+        step =
+            rf_min(count - done, rf_dtype_is_float(dtype) ? PIECE : PIECE / 2);
+        RF_TRY(read_values(piece, file, at + done * rf_dtype_size(dtype), dtype,
+                           step, err));
+        if (!rf_dtype_is_float(dtype) || isfinite(rf_sum_squares(piece, step)))
+            continue;
+        for (size_t i = 0; i < step; i++)
+            if (isnan(piece[i]) ||
+                (isinf(piece[i]) && (terms || t->role != RF_ROLE_BUFFER)))
+                return rf_fail(err, RF_EINVAL,
+                               "tensor '%s' is not finite at element %zu",
+                               t->name, done + i);
+    }
+    return RF_OK;
+}
+
+static rf_status check_update(const Rf__Pb__Manifest *m, uint64_t at,
+                              const rf_framed *file, const rf_cargo *sent,
+                              rf_error *err)
+{
+    if ((rf_wire)m->wire != sent->wire)
+        return rf_fail(err, RF_EINVAL, "the values must travel as %s",
+                       rf_wire_names[sent->wire]);
+    size_t listed = 0;
+    for (size_t layer = 0; layer < sent->model->count; layer++) {
+        const rf_tensor *t = &sent->model->tensors[layer];
+        if (t->role == RF_ROLE_FROZEN)
+            continue;
+        const Rf__Pb__Manifest__Tensor *entry =
+            listed < m->n_tensors ? m->tensors[listed++] : NULL;
+        size_t terms = rf_cargo_terms(sent, layer);
+        rf_shape shape;
+        if (!entry || strcmp(entry->name, t->name) != 0 ||
+            entry->terms != terms || !read_shape(&shape, entry) ||
+            !rf_shape_equal(&shape, &t->shape))
+            return rf_fail(
+                err, RF_EINVAL,
+                "tensor '%s' of shape %s with %zu terms is not in its place",
+                t->name, rf_shape_describe(&t->shape).text, terms);
+        RF_TRY(check_values(file, at, sent, layer, err));
+        at += rf_wire_bytes(t, terms, sent->wire);
+    }
+    if (listed < m->n_tensors || at != rf_frames_content(file->size))
+        return rf_fail(err, RF_EINVAL,
+                       "the update holds more than its shard did");
+    return RF_OK;
+}
+
+rf_status rf_update_check(rf_report *out, const rf_framed *file,
+                          const rf_cargo *sent, rf_error *err)
+{
+    Rf__Pb__Manifest *m;
+    uint64_t start;
+    RF_TRY(read_manifest(&m, &start, file, manifest_limit(sent), err));
+    rf_status st = check_update(m, start, file, sent, err);
+    if (st == RF_OK)
+        *out = (rf_report){m->examples, m->loss};
+    rf_message_free(m);
+    return st;
+}
+
+/* The values end with the body, so the manifest need not be read again. */
+rf_status rf_update_read(void *out, const rf_framed *file, const rf_cargo *sent,
+                         size_t layer, rf_error *err)
+{
+    const rf_tensor *t = &sent->model->tensors[layer];
+    return read_values(out, file,
+                       rf_frames_content(file->size) - bytes_from(sent, layer),
+                       rf_wire_dtype(t, sent->wire),
+                       rf_tensor_values(t, rf_cargo_terms(sent, layer)), err);
+}

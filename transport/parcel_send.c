@@ -1,0 +1,326 @@
+#include <string.h>
+
+#include "core/file.h"
+#include "core/memory.h"
+#include "transport/parcel.h"
+#include "transport/protocol.h"
+
+const char *const rf_wire_names[] = {"float32", "bfloat16", NULL};
+
+struct rf_parcel {
+    rf_cargo cargo;
+    uint64_t key;
+    uint8_t *head;
+    uint64_t
+        starts[]; /* of each tensor's values in the content, and their end */
+};
+
+size_t rf_cargo_terms(const rf_cargo *cargo, size_t layer)
+{
+    return cargo->plan ? cargo->plan->layers[layer].draws[cargo->seat].count
+                       : cargo->model->tensors[layer].terms;
+}
+
+rf_dtype rf_wire_dtype(const rf_tensor *t, rf_wire wire)
+{
+    if (!rf_dtype_is_float(t->dtype))
+        return t->dtype;
+    return wire == RF_WIRE_BFLOAT16 ? RF_BF16 : RF_F32;
+}
+
+uint64_t rf_wire_bytes(const rf_tensor *t, size_t terms, rf_wire wire)
+{
+    return (uint64_t)rf_tensor_values(t, terms) *
+           rf_dtype_size(rf_wire_dtype(t, wire));
+}
+
+/* ---- The head ------------------------------------------------------------ */
+
+/* A Manifest's parts. Its strings and multipliers are the cargo's own. */
+typedef struct {
+    Rf__Pb__Manifest__Tensor message;
+    uint64_t shape[RF_MAX_DIMS];
+} entry;
+
+typedef struct {
+    Rf__Pb__Manifest message;
+    entry *entries;
+    Rf__Pb__Manifest__Entry *metadata;
+    uint32_t *indices; /* of every term */
+} manifest;
+
+static void describe_terms(Rf__Pb__Manifest__Tensor *out, uint32_t *indices,
+                           const rf_cargo *cargo, size_t layer)
+{
+    const rf_tensor *t = &cargo->model->tensors[layer];
+    const rf_layer_plan *plan =
+        cargo->plan ? &cargo->plan->layers[layer] : NULL;
+    out->n_omega = out->n_index = out->terms;
+    out->omega = plan ? plan->draws[cargo->seat].omega : t->omega;
+    out->index = indices;
+    for (size_t i = 0; i < out->terms; i++)
+        indices[i] =
+            (uint32_t)(plan
+                           ? plan->terms.index[plan->draws[cargo->seat].slot[i]]
+                           : t->index[i]);
+}
+
+static void describe_tensors(manifest *m, const rf_cargo *cargo, bool as_update)
+{
+    uint32_t *indices = m->indices;
+    for (size_t layer = 0; layer < cargo->model->count; layer++) {
+        const rf_tensor *t = &cargo->model->tensors[layer];
+        if (as_update && t->role == RF_ROLE_FROZEN)
+            continue;
+        Rf__Pb__Manifest__Tensor *out = &m->entries[layer].message;
+        rf__pb__manifest__tensor__init(out);
+        out->name = t->name;
+        out->n_shape = t->shape.rank;
+        out->shape = m->entries[layer].shape;
+        for (size_t i = 0; i < t->shape.rank; i++)
+            out->shape[i] = t->shape.dims[i];
+        out->terms = (uint32_t)rf_cargo_terms(cargo, layer);
+        m->message.tensors[m->message.n_tensors++] = out;
+        if (as_update)
+            continue;
+        out->dtype = (char *)rf_dtype_names[t->dtype];
+        out->role = (char *)rf_role_names[t->role];
+        out->n_ties = t->ties.count;
+        out->ties = t->ties.items;
+        describe_terms(out, indices, cargo, layer);
+        indices += out->terms;
+    }
+}
+
+static void describe_metadata(manifest *m, const rf_model *model)
+{
+    for (size_t i = 0; i < model->keys.count; i++) {
+        rf__pb__manifest__entry__init(&m->metadata[i]);
+        m->metadata[i].key = model->keys.items[i];
+        m->metadata[i].value = model->values.items[i];
+        m->message.metadata[m->message.n_metadata++] = &m->metadata[i];
+    }
+}
+
+static rf_status pack_head(rf_parcel *p, manifest *m, const rf_report *report,
+                           rf_error *err)
+{
+    m->message.wire = (Rf__Pb__Manifest__Wire)p->cargo.wire;
+    describe_tensors(m, &p->cargo, report != NULL);
+    if (report) {
+        m->message.examples = report->examples;
+        m->message.loss = report->loss;
+    } else {
+        describe_metadata(m, p->cargo.model);
+    }
+    size_t size = rf__pb__manifest__get_packed_size(&m->message);
+    if (size > RF_MAX_MANIFEST_BYTES)
+        return rf_fail(err, RF_EINVAL,
+                       "the model's names and metadata take %zu bytes, and the "
+                       "limit is %zu",
+                       size, RF_MAX_MANIFEST_BYTES);
+    uint32_t prefix = (uint32_t)size;
+    p->head = rf_malloc(sizeof prefix + size, 1);
+    if (!p->head)
+        return rf_fail_nomem(err);
+    memcpy(p->head, &prefix, sizeof prefix);
+    p->starts[0] = sizeof prefix +
+                   rf__pb__manifest__pack(&m->message, p->head + sizeof prefix);
+    return RF_OK;
+}
+
+static rf_status make_head(rf_parcel *p, const rf_report *report, rf_error *err)
+{
+    const rf_model *model = p->cargo.model;
+    size_t terms = 0;
+    for (size_t layer = 0; layer < model->count; layer++)
+        terms += rf_cargo_terms(&p->cargo, layer);
+    manifest m = {
+        .message = RF__PB__MANIFEST__INIT,
+        .entries = rf_malloc(model->count, sizeof *m.entries),
+        .metadata = rf_malloc(model->keys.count, sizeof *m.metadata),
+        .indices = rf_malloc(terms, sizeof *m.indices),
+    };
+    m.message.tensors = rf_malloc(model->count, sizeof(void *));
+    m.message.metadata = rf_malloc(model->keys.count, sizeof(void *));
+    bool complete = m.entries && m.metadata && m.indices && m.message.tensors &&
+                    m.message.metadata;
+    rf_status st =
+        complete ? pack_head(p, &m, report, err) : rf_fail_nomem(err);
+    free(m.entries);
+    free(m.metadata);
+    free(m.indices);
+    free(m.message.tensors);
+    free(m.message.metadata);
+    return st;
+}
+
+rf_status rf_parcel_create(rf_parcel **out, const rf_cargo *cargo,
+                           const rf_report *report, uint64_t key, rf_error *err)
+{
+    const rf_model *model = cargo->model;
+    rf_parcel *p =
+        rf_calloc(1, sizeof *p + (model->count + 1) * sizeof *p->starts);
+    if (!p)
+        return rf_fail_nomem(err);
+    p->cargo = *cargo;
+    p->key = key;
+    rf_status st = make_head(p, report, err);
+    if (st != RF_OK) {
+        rf_parcel_destroy(p);
+        return st;
+    }
+    for (size_t i = 0; i < model->count; i++) {
+        bool stays = report && model->tensors[i].role == RF_ROLE_FROZEN;
+        p->starts[i + 1] =
+            p->starts[i] +
+            (stays ? 0
+                   : rf_wire_bytes(&model->tensors[i], rf_cargo_terms(cargo, i),
+                                   cargo->wire));
+    }
+    *out = p;
+    return RF_OK;
+}
+
+void rf_parcel_destroy(rf_parcel *parcel)
+{
+    if (parcel)
+        free(parcel->head);
+    free(parcel);
+}
+
+/* ---- The values ---------------------------------------------------------- */
+
+static uint64_t content_of(const rf_parcel *p)
+{
+    return p->starts[p->cargo.model->count];
+}
+
+uint64_t rf_parcel_size(const rf_parcel *parcel)
+{
+    return rf_frames_size(content_of(parcel));
+}
+
+/* Points at a tensor's floats from `first` on, and cuts `*count` to as many as
+ * lie together. A plan's u is by term, so that is gathered into `room`. */
+static const float *floats_at(size_t *count, float *room, const rf_cargo *cargo,
+                              size_t layer, size_t first)
+{
+    const rf_tensor *t = &cargo->model->tensors[layer];
+    size_t n = cargo->plan ? rf_cargo_terms(cargo, layer) : 0;
+    if (n == 0)
+        return (const float *)t->data + first;
+
+    const rf_terms *terms = &cargo->plan->layers[layer].terms;
+    const uint32_t *slot = cargo->plan->layers[layer].draws[cargo->seat].slot;
+    size_t rows = rf_tensor_rows(t), cols = rf_tensor_cols(t);
+    if (first >= rows * n) {
+        size_t term = (first - rows * n) / cols,
+               col = (first - rows * n) % cols;
+        *count = rf_min(*count, cols - col);
+        return terms->v + slot[term] * cols + col;
+    }
+    *count = rf_min(*count, rows * n - first);
+    for (size_t i = 0, row = first / n, term = first % n; i < *count; i++) {
+        room[i] = terms->u[slot[term] * rows + row];
+        if (++term == n) {
+            term = 0;
+            row++;
+        }
+    }
+    return room;
+}
+
+/* Gives from 1 to `room` bytes of a tensor as it travels, from byte `at`. */
+static size_t read_tensor(uint8_t *out, const rf_cargo *cargo, size_t layer,
+                          size_t at, size_t room)
+{
+    const rf_tensor *t = &cargo->model->tensors[layer];
+    if (!rf_dtype_is_float(t->dtype)) {
+        memcpy(out, (const uint8_t *)t->data + at, room);
+        return room;
+    }
+    rf_dtype dtype = rf_wire_dtype(t, cargo->wire);
+    size_t size = rf_dtype_size(dtype), skip = at % size;
+    bool split = skip > 0 || room < size; /* a frame ends inside this value */
+    size_t count = split ? 1 : room / size;
+    float gathered[RF_FRAME_CONTENT / 2];
+    const float *values = floats_at(&count, gathered, cargo, layer, at / size);
+    uint8_t one[sizeof(float)];
+    rf_dtype_encode(split ? one : out, values, dtype, count);
+    if (!split)
+        return count * size;
+    memcpy(out, one + skip, rf_min(size - skip, room));
+    return rf_min(size - skip, room);
+}
+
+/* The first tensor whose values end after `at`. */
+static size_t layer_at(const rf_parcel *p, uint64_t at)
+{
+    size_t low = 0, high = p->cargo.model->count;
+    while (low < high) {
+        size_t middle = low + (high - low) / 2;
+        if (p->starts[middle + 1] > at)
+            high = middle;
+        else
+            low = middle + 1;
+    }
+    return low;
+}
+
+/* Returns the frame's size. */
+static size_t make_frame(uint8_t *frame, const rf_parcel *p, uint64_t index)
+{
+    uint64_t first = index * RF_FRAME_CONTENT, end = first + RF_FRAME_CONTENT;
+    if (end > content_of(p))
+        end = content_of(p);
+    uint64_t at = first;
+    if (at < p->starts[0]) {
+        at = p->starts[0] < end ? p->starts[0] : end;
+        memcpy(frame, p->head + first, (size_t)(at - first));
+    }
+    for (size_t layer = layer_at(p, at); at < end; layer++)
+        for (uint64_t stop = p->starts[layer + 1] < end ? p->starts[layer + 1]
+                                                        : end;
+             at < stop;)
+            at += read_tensor(frame + (at - first), &p->cargo, layer,
+                              (size_t)(at - p->starts[layer]),
+                              (size_t)(stop - at));
+    rf_frame_seal(frame, (size_t)(end - first), p->key, index);
+    return (size_t)rf_frames_size(end - first);
+}
+
+size_t rf_parcel_read(uint8_t *out, const rf_parcel *parcel, uint64_t offset,
+                      size_t room)
+{
+    size_t skip = (size_t)(offset % RF_FRAME_SIZE), given = 0;
+    if (skip > 0 || room < RF_FRAME_SIZE) {
+        uint8_t frame[RF_FRAME_SIZE];
+        given = rf_min(room, make_frame(frame, parcel, offset / RF_FRAME_SIZE) -
+                                 skip);
+        memcpy(out, frame + skip, given);
+        return given;
+    }
+    while (room - given >= RF_FRAME_SIZE &&
+           offset + given < rf_parcel_size(parcel))
+        given +=
+            make_frame(out + given, parcel, (offset + given) / RF_FRAME_SIZE);
+    return given;
+}
+
+rf_status rf_parcel_write(uint64_t *digest, int fd, const rf_parcel *parcel,
+                          const char *path, rf_error *err)
+{
+    uint64_t sum = 0;
+    for (uint64_t at = 0; at < rf_parcel_size(parcel); at += RF_FRAME_SIZE) {
+        uint8_t frame[RF_FRAME_SIZE];
+        size_t size = make_frame(frame, parcel, at / RF_FRAME_SIZE);
+        uint64_t checksum;
+        memcpy(&checksum, frame + size - sizeof checksum, sizeof checksum);
+        sum ^= checksum; /* each is seeded by its place */
+        RF_TRY(rf_write_at(fd, frame, size, at, path, err));
+    }
+    if (digest)
+        *digest = sum;
+    return RF_OK;
+}
