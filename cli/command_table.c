@@ -14,6 +14,63 @@ const command command_table[] = {
      {"--data " FASHION " --out runs/a",
       "--data photos --model resnet18 --keep 0.1:60,0.4:40",
       "--resume --out runs/a --rounds 500"}},
+    {"launch",
+     LAUNCH,
+     run_launch,
+     "[RUN.yaml]",
+     "run a server and several client processes on this machine",
+     "It is a real federation over HTTP, with the data split as `simulate` "
+     "splits it, and it gives the same tensors. The clients' logs are merged "
+     "with the server's, and none of them outlives it.",
+     {"--data " FASHION " --clients 4 --rounds 5"}},
+    {"serve",
+     SERVE,
+     run_serve,
+     "[RUN.yaml]",
+     "run a federation's server",
+     "Devices join with the folder's join.token or with an invitation. The "
+     "server needs no data: --input, --classes and --scaling describe them, "
+     "and with --init alone it serves a model that only its devices know how "
+     "to train. It can be killed at any moment and resumed.",
+     {"--test " FASHION " --clients 4 --out runs/c",
+      "--input 3x32x32 --classes cat,dog --scaling 0.5:0.25 --keep 0.1,0.4 "
+      "--listen :8470",
+      "--resume --out runs/c"}},
+    {"client",
+     CLIENT,
+     run_client,
+     "[RUN.yaml]",
+     "join a served run as a device",
+     "It trains on its data whenever it is asked to, reading them afresh each "
+     "time, until the run is over. It waits out failures of the network and "
+     "the server, and started again it goes on where it was.",
+     {"--invite kitchen.invite --data photos --name kitchen --keep 0.2",
+      "--server http://localhost:8470 --token-file runs/c/join.token --data "
+      "photos"}},
+    {"status",
+     STATUS,
+     run_status,
+     "RUN",
+     "show what a served run is doing",
+     "RUN is the run's folder. It asks the server, and if that is not running "
+     "reports what the folder holds.",
+     {"runs/c"}},
+    {"invite",
+     INVITE,
+     run_invite,
+     "RUN",
+     "write an invitation for one device",
+     "The file holds the server's URL, the pin of its certificate, and a token "
+     "that admits one device once.",
+     {"runs/c --out kitchen.invite"}},
+    {"devices",
+     DEVICES,
+     run_devices,
+     "RUN",
+     "list a served run's devices, or revoke one",
+     "Each is shown with its class, its state and its latest score on its own "
+     "held-out examples.",
+     {"runs/c", "runs/c --revoke kitchen"}},
     {"eval",
      EVAL,
      run_eval,

@@ -16,7 +16,8 @@ typedef struct {
 
 extern const command command_table[]; /* ends with a row of zeros */
 
-command_fn run_simulate, run_eval, run_export, run_spectrum, run_shard,
+command_fn run_simulate, run_serve, run_launch, run_client, run_status,
+    run_invite, run_devices, run_eval, run_export, run_spectrum, run_shard,
     run_merge, run_doctor;
 
 void help_overview(void);

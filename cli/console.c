@@ -18,6 +18,12 @@
 
 static int bar_columns; /* that the bar takes up now */
 
+void console_open(void)
+{
+    static char buffer[4 * PATH_MAX];
+    setvbuf(stderr, buffer, _IOLBF, sizeof buffer);
+}
+
 static bool on_terminal(void)
 {
     const char *kind = getenv("TERM");
@@ -58,20 +64,24 @@ static void begin_message(const char *colour, const char *kind)
 
 void console_note(const char *format, ...)
 {
+    flockfile(stderr);
     erase_bar();
     va_list args;
     va_start(args, format);
     print_line(stderr, format, args);
     va_end(args);
+    funlockfile(stderr);
 }
 
 void console_warn(const char *format, ...)
 {
+    flockfile(stderr);
     begin_message(YELLOW, "warning: ");
     va_list args;
     va_start(args, format);
     print_line(stderr, format, args);
     va_end(args);
+    funlockfile(stderr);
 }
 
 void console_error(const rf_error *err)
@@ -110,9 +120,11 @@ json_t *console_json_text(const char *text)
     return json_string(copy.text);
 }
 
-progress progress_start(uint64_t rounds_done, uint64_t rounds)
+progress progress_start(uint64_t rounds_done, uint64_t rounds,
+                        bool among_others)
 {
-    return (progress){rounds_done, rounds, rf_clock_seconds()};
+    return (progress){rounds_done, rounds, rf_clock_seconds(),
+                      .among_others = among_others};
 }
 
 static char *describe(const progress *p, const rf_metrics *m, double now_s)
@@ -163,22 +175,29 @@ static void draw_bar(const char *status, double done)
         used = length + 3;
     }
     fprintf(stderr, "%-*.*s", columns - used, columns - used, status);
+    fflush(stderr);
     bar_columns = columns;
 }
 
 void progress_show(progress *p, const rf_metrics *metrics)
 {
-    bool scored = metrics->test.examples || metrics->validation.examples;
+    rf_evaluation score = metrics->test.examples         ? metrics->test
+                          : metrics->validation.examples ? metrics->validation
+                                                         : metrics->holdout;
+    bool scored = score.examples > 0, bar = on_terminal() && !p->among_others;
     if (scored)
-        p->score = metrics->test.examples ? metrics->test : metrics->validation;
+        p->score = score;
     bool finished = metrics->round == p->last;
     double now_s = rf_clock_seconds();
-    if (!scored && !finished && now_s - p->shown_s < (on_terminal() ? 0.1 : 10))
+    if (!scored && !finished &&
+        now_s - p->shown_s < (bar               ? 0.1
+                              : p->among_others ? 1
+                                                : 10))
         return;
     p->shown_s = now_s;
 
     char *status = describe(p, metrics, now_s);
-    if (status && on_terminal() && !finished)
+    if (status && bar && !finished)
         draw_bar(status, (double)metrics->round / (double)p->last);
     else if (status)
         console_note("%s", status);

@@ -5,7 +5,11 @@
 
 #include "server/metrics.h"
 
-/* Each prints one line, in which the user's text cannot drive the terminal. */
+/* Makes each line one write, so that those of several processes never mix. */
+void console_open(void);
+
+/* Each prints one line, from any thread, in which the user's text cannot drive
+ * the terminal. */
 void console_note(const char *format, ...) RF_PRINTF(1, 2);
 void console_warn(const char *format, ...) RF_PRINTF(1, 2);
 void console_error(const rf_error *err);
@@ -24,9 +28,11 @@ typedef struct {
     uint64_t first, last; /* the rounds done at the start, and at the end */
     double started_s, shown_s;
     rf_evaluation score; /* the latest */
+    bool among_others;   /* lines of a log, so there is no bar */
 } progress;
 
-progress progress_start(uint64_t rounds_done, uint64_t rounds);
+progress progress_start(uint64_t rounds_done, uint64_t rounds,
+                        bool among_others);
 void progress_show(progress *p, const rf_metrics *metrics);
 
 #endif

@@ -70,6 +70,7 @@ int main(int argc, char **argv)
 {
     signal(SIGXFSZ,
            SIG_IGN); /* a file-size limit then fails like a full disk */
+    console_open();
     workbench w = {0};
     rf_error err;
     rf_status st = dispatch(&w, argc, argv, &err);
@@ -79,5 +80,5 @@ int main(int argc, char **argv)
     if (st == RF_OK)
         return 0;
     console_error(&err);
-    return st == RF_EINVAL ? 2 : 1;
+    return st == RF_EINVAL || st == RF_EREFUSED ? 2 : 1;
 }

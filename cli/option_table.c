@@ -1,175 +1,98 @@
-#include <string.h>
-
-#include "cli/options.h"
-#include "core/pool.h"
-#include "formats/yaml.h"
+#include "cli/option_values.h"
 #include "nn/program.h"
 
-static rf_status as_text(void *field, const option *row, const char *text,
-                         rf_error *err)
-{
-    *(const char **)field = text;
-    return RF_OK;
-}
-
-static rf_status as_switch(void *field, const option *row, const char *text,
-                           rf_error *err)
-{
-    if (!rf_yaml_parse_bool(field, text))
-        return rf_fail(err, RF_EINVAL, "'%s' is neither true nor false", text);
-    return RF_OK;
-}
-
-static rf_status as_seed(void *field, const option *row, const char *text,
-                         rf_error *err)
-{
-    if (!rf_parse_count(field, text))
-        return rf_fail(err, RF_EINVAL,
-                       "'%s' is not a whole number from 0 to 2^64 - 1", text);
-    return RF_OK;
-}
-
-/* Where "auto" is the default, it reads as 0. */
-static bool is_auto(const option *row, const char *text)
-{
-    return row->fallback && strcmp(row->fallback, "auto") == 0 &&
-           strcmp(text, "auto") == 0;
-}
-
-static rf_status as_count(void *field, const option *row, const char *text,
-                          rf_error *err)
-{
-    uint64_t value = 0;
-    if (!is_auto(row, text) &&
-        !(rf_parse_count(&value, text) && (double)value >= row->least &&
-          (double)value <= row->most))
-        return rf_fail(err, RF_EINVAL,
-                       "'%s' is not a whole number from %.0f to %.0f", text,
-                       row->least, row->most);
-    *(size_t *)field = (size_t)value;
-    return RF_OK;
-}
-
-static rf_status as_real(void *field, const option *row, const char *text,
-                         rf_error *err)
-{
-    double value = 0;
-    if (!is_auto(row, text) && !(rf_parse_real(&value, text) &&
-                                 value >= row->least && value <= row->most))
-        return rf_fail(err, RF_EINVAL, "'%s' is not a number from %g to %g",
-                       text, row->least, row->most);
-    *(double *)field = value;
-    return RF_OK;
-}
-
-static rf_status as_choice(void *field, const option *row, const char *text,
-                           rf_error *err)
-{
-    int index = rf_word_index(row->choices, text);
-    if (index < 0)
-        return rf_fail(
-            err, RF_EINVAL,
-            "unknown value '%s'; the nearest is '%s', and --help lists them",
-            text, rf_word_nearest(row->choices, text));
-    *(unsigned *)field = (unsigned)index; /* an enum's compatible type */
-    return RF_OK;
-}
-
-static rf_status as_svd(void *field, const option *row, const char *text,
-                        rf_error *err)
-{
-    static const char prefix[] = "randomized:";
-    rf_keep fraction = 0;
-    if (strcmp(text, "exact") != 0 &&
-        (strncmp(text, prefix, strlen(prefix)) != 0 ||
-         rf_keep_parse(&fraction, text + strlen(prefix), err) != RF_OK))
-        return rf_fail(err, RF_EINVAL,
-                       "'%s' is neither exact nor randomized:F, with F from "
-                       "0.001 to 1 in thousandths",
-                       text);
-    *(double *)field = rf_keep_ratio(fraction);
-    return RF_OK;
-}
-
-static rf_status as_fleet(void *field, const option *row, const char *text,
-                          rf_error *err)
-{
-    return rf_fleet_parse(field, text, err);
-}
-
-static rf_status as_partition(void *field, const option *row, const char *text,
-                              rf_error *err)
-{
-    return rf_partition_scheme_parse(field, text, err);
-}
-
-static rf_status as_scaling(void *field, const option *row, const char *text,
-                            rf_error *err)
-{
-    return rf_scaling_parse(field, text, err);
-}
-
-static rf_status as_extent(void *field, const option *row, const char *text,
-                           rf_error *err)
-{
-    *(rf_extent *)field = (rf_extent){0};
-    return is_auto(row, text) ? RF_OK : rf_extent_parse(field, text, err);
-}
-
 #define AT(field) offsetof(options, field)
-#define SELECTING (SIMULATE | EVAL | EXPORT | SPECTRUM | SHARD)
-#define DEALING (SIMULATE | SHARD)
-#define FOLDING (SIMULATE | MERGE)
-#define ALL (SELECTING | MERGE | DOCTOR)
+#define SELECTING (TRAINING | EVAL | EXPORT | SPECTRUM | SHARD)
+#define DEALING (TRAINING | SHARD)
+#define FOLDING (TRAINING | MERGE)
+#define PARTING (SIMULATE | LAUNCH | CLIENT)
+#define COMPUTING (SELECTING | MERGE | CLIENT | DOCTOR)
 
 /* clang-format off */
 const option option_table[] = {
-    {"data", "PATH", NULL, SIMULATE, IS_PATH | REQUIRED | MAY_CHANGE,
+    {"data", "PATH", NULL, SERVE, IS_PATH | MAY_CHANGE,
+     "data from which to take the test set, the classes and the scaling",
+     as_text, AT(data)},
+    {"data", "PATH", NULL, PARTING, IS_PATH | REQUIRED | MAY_CHANGE,
      "the training data: IDX files or a folder of class folders",
      as_text, AT(data)},
     {"data", "PATH", NULL, EVAL, IS_PATH,
      "the examples to score; of a folder with both sets, the test set",
      as_text, AT(data)},
-    {"test", "PATH", NULL, SIMULATE | EVAL, IS_PATH | MAY_CHANGE,
+    {"test", "PATH", NULL, TRAINING | EVAL, IS_PATH | MAY_CHANGE,
      "the test set, if it is not found beside the data",
      as_text, AT(test)},
-    {"input", "CxHxW", "auto", SIMULATE | EVAL, 0,
+    {"input", "CxHxW", "auto", TRAINING | EVAL | CLIENT, 0,
      "the shape of an example; images are stretched to it",
      as_extent, AT(input)},
-    {"scaling", "HOW", "standard", SIMULATE | EVAL, 0,
+    {"classes", "NAMES", NULL, TRAINING, IS_LIST,
+     "the classes, or their number; by default those of the data",
+     as_text, AT(classes)},
+    {"scaling", "HOW", NULL, CLIENT, 0,
+     "refuse a run whose scaling is not this",
+     as_text, AT(client.scaling)},
+    {"scaling", "HOW", "standard", TRAINING | EVAL, 0,
      "standard (measured on the training data), none, or MEANS:DEVIATIONS",
      as_scaling, AT(scaling)},
-    {"validation", "SHARE", "0", SIMULATE, 0,
+    {"holdout", "SHARE", "0", TRAINING, 0,
+     "the share of each client's examples on which it scores the model that "
+     "it would deploy",
+     as_real, AT(settings.holdout), 0, 0.9},
+    {"holdout", "SHARE", NULL, CLIENT, 0,
+     "the share of the examples to score on; by default the run's",
+     as_real, AT(client.holdout), 0, 0.9},
+    {"validation", "SHARE", "0", TRAINING | CLIENT, 0,
      "the share of the training data to set aside and score",
      as_real, AT(validation), 0, 0.9},
 
-    {"model", "NAME", NULL, SIMULATE, 0,
+    {"model", "NAME", NULL, TRAINING, 0,
      "mlp, cnn, resnet18 or an architecture file; by default the one that "
      "--init records, else cnn",
      as_text, AT(model)},
     {"model", "NAME", NULL, EVAL, 0,
      "the architecture, for a checkpoint that records none",
      as_text, AT(model)},
-    {"width", "FACTOR", "1", SIMULATE | EVAL, 0,
+    {"width", "FACTOR", "1", TRAINING | EVAL, 0,
      "multiplies the width of the model's hidden layers",
      as_real, AT(width), 0.001, 1000},
-    {"init", "FILE", NULL, SIMULATE, IS_PATH,
+    {"init", "FILE", NULL, TRAINING, IS_PATH,
      "a safetensors checkpoint, or a run's folder, to start from",
      as_text, AT(init)},
 
+    {"clients", "N", "2", SERVE, MAY_CHANGE,
+     "how many devices to wait for before the first round",
+     as_count, AT(settings.clients), 1, 1e7},
+    {"clients", "N", "4", LAUNCH, 0,
+     "the number of client processes",
+     as_count, AT(settings.clients), 1, 1000},
     {"clients", "N", "100", SIMULATE, 0,
      "the number of clients",
      as_count, AT(settings.clients), 1, 1e7},
     {"clients", "N", "10", SHARD, 0,
      "the number of shards to write",
      as_count, AT(settings.clients), 1, 10000},
-    {"per-round", "N", "auto", SIMULATE, 0,
+    {"per-round", "N", "auto", SERVE, MAY_CHANGE,
+     "the most devices that are picked for a round; auto is 10, or --clients "
+     "if that is fewer",
+     as_count, AT(settings.per_round), 1, 1e7},
+    {"per-round", "N", "auto", SIMULATE | LAUNCH, 0,
      "how many clients are picked for each round; auto is 10, or all of fewer",
      as_count, AT(settings.per_round), 1, 1e7},
-    {"partition", "HOW", "dirichlet:0.1", SIMULATE, 0,
+    {"part", "I/N", NULL, CLIENT, 0,
+     "train on part I, from 0, of the data split N ways by --partition and "
+     "--seed, under the name client-I",
+     as_part, AT(part)},
+    {"partition", "HOW", "dirichlet:0.1", PARTING, 0,
      "iid, or dirichlet:A with A the concentration of each class",
      as_partition, AT(partition)},
-    {"keep", "RATIO", "0.1", DEALING, IS_LIST,
+    {"keep", "RATIOS", "0.1", SERVE, IS_LIST,
+     "the capacity classes, such as 0.1,0.2,0.4; a device joins the largest "
+     "that it fits",
+     as_fleet, AT(fleet)},
+    {"keep", "RATIO", "1", CLIENT, IS_LIST,
+     "the largest keep ratio that this device can hold",
+     as_fleet, AT(fleet)},
+    {"keep", "RATIO", "0.1", DEALING & ~SERVE, IS_LIST,
      "the share of each layer's terms that a client holds, or a fleet such as "
      "0.1:60,0.4:40; 1 sends whole layers",
      as_fleet, AT(fleet)},
@@ -207,48 +130,147 @@ const option option_table[] = {
      "weigh each update by its examples times its keep ratio to this power",
      as_real, AT(settings.capacity_weight), 0, 100},
 
-    {"rounds", "N", "100", SIMULATE, MAY_CHANGE,
+    {"max-examples", "N", "100000", TRAINING, 0,
+     "no update weighs more than this many examples, whatever it claims",
+     as_count, AT(settings.max_examples), 1, 1e15},
+
+    {"rounds", "N", "100", TRAINING, MAY_CHANGE,
      "the number of rounds; with --resume, a larger one extends the run",
      as_count, AT(settings.rounds), 1, 1e9},
-    {"epochs", "N", "1", SIMULATE, 0,
+    {"epochs", "N", "1", TRAINING, 0,
      "passes over a client's examples in each round",
      as_count, AT(settings.recipe.epochs), 1, 1e6},
-    {"batch", "N", "32", SIMULATE, 0,
+    {"batch", "N", "32", TRAINING, 0,
      "examples in each step",
      as_count, AT(settings.recipe.batch), 1, 1e9},
-    {"micro-batch", "N", "auto", SIMULATE, 0,
+    {"micro-batch", "N", "auto", TRAINING, 0,
      "examples in memory at once; it changes only the order of sums",
      as_count, AT(settings.recipe.micro_batch), 1, RF_MAX_MICRO_BATCH},
-    {"lr", "RATE", "auto", SIMULATE, 0,
+    {"lr", "RATE", "auto", TRAINING, 0,
      "the learning rate; auto is 0.03 for fedhm or whole layers, else 0.1",
      as_real, AT(settings.recipe.rate), 1e-12, 1e12},
-    {"schedule", NULL, "cosine", SIMULATE, 0,
+    {"schedule", NULL, "cosine", TRAINING, 0,
      "how the learning rate changes over the rounds",
      as_choice, AT(settings.schedule), .choices = rf_schedule_names},
-    {"momentum", "M", "0.9", SIMULATE, 0,
+    {"momentum", "M", "0.9", TRAINING, 0,
      "SGD's momentum, which starts from zero in each round",
      as_real, AT(settings.recipe.momentum), 0, 0.999},
-    {"decay", "D", "0.0001", SIMULATE, 0,
+    {"decay", "D", "0.0001", TRAINING, 0,
      "Frobenius decay of the factorised layers",
      as_real, AT(settings.recipe.decay), 0, 1000},
-    {"clip-lr", "OMEGA", "10", SIMULATE, 0,
+    {"clip-lr", "OMEGA", "10", TRAINING, 0,
      "scale down the gradients of terms with a larger multiplier; 0 for never",
      as_real, AT(settings.recipe.clip_lr), 0, 1e12},
-    {"clip-norm", "NORM", "1", SIMULATE, 0,
+    {"clip-norm", "NORM", "1", TRAINING, 0,
      "cut each step's gradient to this norm; 0 for never",
      as_real, AT(settings.recipe.clip_norm), 0, 1e12},
-    {"augment", NULL, "none", SIMULATE, 0,
+    {"augment", NULL, "none", TRAINING, 0,
      "flip-crop mirrors and shifts the training images at random",
      as_choice, AT(settings.recipe.augment), .choices = rf_augment_names},
-    {"seed", "N", "1", DEALING, 0,
+    {"seed", "N", "1", DEALING | CLIENT, 0,
      "decides every random choice",
      as_seed, AT(settings.seed)},
     {"round", "N", "1", SHARD, 0,
      "the round to draw for; another one gives other terms",
      as_count, AT(round), 1, 1e9},
-    {"eval-every", "N", "10", SIMULATE, MAY_CHANGE,
+    {"eval-every", "N", "10", TRAINING, MAY_CHANGE,
      "score the model every N rounds, and after the last; 0 for only then",
-     as_count, AT(eval_every), 0, 1e9},
+     as_count, AT(settings.eval_every), 0, 1e9},
+
+    {"deadline", "TIME", "10m", SERVING, MAY_CHANGE,
+     "a round closes this long after its shards are ready; 0 for never",
+     as_time, AT(settings.deadline_ms)},
+    {"quorum", "N", "1", SERVING, MAY_CHANGE,
+     "a round that closes with fewer updates is tried again",
+     as_count, AT(settings.quorum), 1, 1e7},
+    {"over-select", "FACTOR", "1", SERVING, MAY_CHANGE,
+     "send each class this many times the shards, and take the first updates",
+     as_real, AT(settings.over_select), 1, 10},
+    {"round-interval", "TIME", "0", SERVING, MAY_CHANGE,
+     "the least time from the start of one round to that of the next",
+     as_time, AT(settings.interval_ms)},
+    {"wire", NULL, "float32", SERVING, 0,
+     "how values travel",
+     as_choice, AT(settings.wire), .choices = rf_wire_names},
+    {"recent-models", "N", "3", SERVING, MAY_CHANGE,
+     "how many of the last rounds' models to keep, besides the best",
+     as_count, AT(recent_models), 1, 1e9},
+    {"grace", "TIME", "30s", SERVING, MAY_CHANGE,
+     "how long to wait for devices to hear that the run is over",
+     as_time, AT(grace_ms)},
+    {"stay", NULL, "false", SERVE, NOT_STORED,
+     "go on serving the model after the last round, until stopped",
+     as_switch, AT(stay)},
+
+    {"listen", "ADDRESS", "localhost:8470", SERVE, MAY_CHANGE,
+     "HOST:PORT, or :PORT for every interface; port 0 takes a free one; beyond "
+     "loopback it uses TLS",
+     as_address, AT(access.listen)},
+    {"listen", "ADDRESS", "127.0.0.1:0", LAUNCH, MAY_CHANGE,
+     "where the server listens",
+     as_address, AT(access.listen)},
+    {"public-url", "URL", NULL, SERVE, MAY_CHANGE,
+     "the URL by which devices reach the server, behind NAT or a proxy",
+     as_url, AT(access.public_url)},
+    {"cert", "FILE", NULL, SERVE, IS_PATH | MAY_CHANGE,
+     "your certificate chain in PEM; by default one is made, which devices pin",
+     as_text, AT(access.certificate)},
+    {"key", "FILE", NULL, SERVE, IS_PATH | MAY_CHANGE,
+     "its private key",
+     as_text, AT(access.key)},
+    {"tls", NULL, "false", SERVING, MAY_CHANGE,
+     "use TLS even on loopback",
+     as_switch, AT(access.tls)},
+    {"insecure", NULL, "false", SERVE | CLIENT, MAY_CHANGE,
+     "allow plain HTTP beyond loopback, where others can read the tokens",
+     as_switch, AT(access.insecure)},
+    {"max-connections", "N", "16384", SERVING, MAY_CHANGE,
+     "further connections are closed at once",
+     as_count, AT(limits.connections), 1, 1e7},
+    {"max-devices", "N", "100000", SERVING, MAY_CHANGE,
+     "further devices cannot join",
+     as_count, AT(limits.devices), 1, 1e7},
+    {"spool-limit", "SIZE", "64G", SERVING, MAY_CHANGE,
+     "the most that one round's updates may take on disk",
+     as_size, AT(limits.spool_bytes)},
+    {"idle-timeout", "TIME", "60s", SERVING, MAY_CHANGE,
+     "cut a connection that is silent for this long, or that trickles",
+     as_time, AT(limits.idle_ms), 500},
+
+    {"server", "URL", NULL, CLIENT, 0,
+     "the server",
+     as_url, AT(client.server)},
+    {"token-file", "FILE", NULL, CLIENT, IS_PATH,
+     "a copy of the run's join.token",
+     as_text, AT(token_file)},
+    {"invite", "FILE", NULL, CLIENT, IS_PATH,
+     "a file from `refract invite`, in place of --server, --token-file and --pin",
+     as_text, AT(client.invite_file)},
+    {"pin", "HASH", NULL, CLIENT, 0,
+     "trust only the public key with this hash, which the server logs",
+     as_text, AT(client.pin)},
+    {"ca", "FILE", NULL, CLIENT, IS_PATH,
+     "trust these certificates, and not the system's",
+     as_text, AT(client.ca_file)},
+    {"proxy", "URL", NULL, CLIENT, 0,
+     "a proxy to go through; by default the environment's",
+     as_text, AT(client.proxy)},
+    {"name", "NAME", NULL, CLIENT, 0,
+     "this device's name; by default the host's",
+     as_text, AT(client.name)},
+    {"state", "FOLDER", NULL, CLIENT, IS_PATH,
+     "keeps the identity and half-done transfers; by default a folder under "
+     "~/.local/state/refract",
+     as_text, AT(client.state_folder)},
+    {"save-model", "FILE", NULL, CLIENT, IS_PATH,
+     "where to put the trained model when the run is over",
+     as_text, AT(client.model_file)},
+    {"give-up", "TIME", "0", CLIENT, 0,
+     "fail after this long without contact; 0 for never",
+     as_time, AT(client.give_up_ms)},
+    {"revoke", "NAME", NULL, DEVICES, FLAG_ONLY,
+     "shut this device out, whether or not the server is running",
+     as_text, AT(revoke)},
 
     {"sent", "FOLDER", NULL, MERGE, IS_PATH | REQUIRED,
      "the shards as `refract shard` wrote them",
@@ -256,7 +278,7 @@ const option option_table[] = {
     {"trained", "FOLDER", NULL, MERGE, IS_PATH | REQUIRED,
      "the trained shards, under the same file names",
      as_text, AT(trained)},
-    {"out", "FOLDER", NULL, SIMULATE, NOT_STORED,
+    {"out", "FOLDER", NULL, TRAINING, NOT_STORED,
      "the run's folder; by default a new one under runs/",
      as_text, AT(out)},
     {"out", "FOLDER", NULL, SHARD, REQUIRED | FLAG_ONLY,
@@ -265,19 +287,22 @@ const option option_table[] = {
     {"out", "FILE", NULL, MERGE | EXPORT, REQUIRED | FLAG_ONLY,
      "the safetensors file to write",
      as_text, AT(out)},
-    {"resume", NULL, "false", SIMULATE, NOT_STORED,
+    {"out", "FILE", NULL, INVITE, REQUIRED | FLAG_ONLY,
+     "the invitation to write; keep it secret",
+     as_text, AT(out)},
+    {"resume", NULL, "false", TRAINING, NOT_STORED,
      "continue the run in --out with its own options, or start it if there is "
      "none",
      as_switch, AT(resume)},
 
-    {"threads", "N", "auto", ALL, MAY_CHANGE,
+    {"threads", "N", "auto", COMPUTING, MAY_CHANGE,
      "the threads to use, which never changes a result; auto is one for each "
      "processor",
      as_count, AT(threads), 1, RF_MAX_THREADS},
-    {"json", NULL, "false", ALL, NOT_STORED,
+    {"json", NULL, "false", COMPUTING | OPERATING, NOT_STORED,
      "print the result as one JSON object",
      as_switch, AT(json)},
-    {"quiet", NULL, "false", SIMULATE, NOT_STORED,
+    {"quiet", NULL, "false", TRAINING | CLIENT, NOT_STORED,
      "show no progress",
      as_switch, AT(quiet)},
     {0},

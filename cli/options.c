@@ -110,7 +110,7 @@ static rf_status read_flag(options *o, int *at, int argc, char **argv,
 
 static bool takes_checkpoint(const options *o)
 {
-    return !(o->command & (SIMULATE | DOCTOR));
+    return !(o->command & (TRAINING | CLIENT | DOCTOR));
 }
 
 static rf_status read_operand(options *o, const char *word, rf_error *err)
@@ -148,8 +148,10 @@ rf_status options_read(options *o, unsigned command, int argc, char **argv,
 
     if (takes_checkpoint(o) && !o->checkpoint)
         return rf_fail(
-            err, RF_EINVAL,
-            "no MODEL given; name a safetensors file or a run's folder");
+            err, RF_EINVAL, "%s",
+            command & OPERATING
+                ? "no RUN given; name the folder of a served run"
+                : "no MODEL given; name a safetensors file or a run's folder");
     return o->run_file ? run_file_read(o, o->run_file, FROM_FILE, err) : RF_OK;
 }
 

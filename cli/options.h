@@ -4,8 +4,7 @@
 #define RF_CLI_OPTIONS_H
 
 #include "formats/partition.h"
-#include "sampling/fleet.h"
-#include "server/settings.h"
+#include "server/http/serve.h"
 
 /* A set of commands. */
 enum {
@@ -16,9 +15,19 @@ enum {
     SHARD = 1 << 4,
     MERGE = 1 << 5,
     DOCTOR = 1 << 6,
+    SERVE = 1 << 7,
+    LAUNCH = 1 << 8,
+    CLIENT = 1 << 9,
+    STATUS = 1 << 10,
+    INVITE = 1 << 11,
+    DEVICES = 1 << 12,
+
+    SERVING = SERVE | LAUNCH,
+    TRAINING = SIMULATE | SERVING,
+    OPERATING = STATUS | INVITE | DEVICES,
 };
 
-#define MAX_OPTIONS 64
+#define MAX_OPTIONS 128
 
 /* Where a value came from; a later source wins over an earlier. */
 typedef enum {
@@ -30,20 +39,35 @@ typedef enum {
 } origin;
 
 typedef struct {
+    size_t index, count; /* 0 of 0 for the whole */
+} part;
+
+typedef struct {
     unsigned command;
-    const char *checkpoint; /* the MODEL argument */
+    const char *checkpoint; /* the MODEL or RUN argument */
     const char *run_file;
 
     rf_settings settings;
     const char *model, *init, *data, *test, *out, *sent, *trained;
-    const char *factorize, *dense;
+    const char *factorize, *dense, *classes;
     double width, validation;
-    size_t dense_layers, threads, eval_every, round;
+    size_t dense_layers, threads, round;
     rf_extent input;
     rf_scaling scaling;
     rf_partition_scheme partition;
     rf_fleet fleet;
     bool resume, json, quiet;
+
+    rf_access_options access;
+    rf_limits limits;
+    size_t recent_models;
+    uint64_t grace_ms;
+    bool stay;
+    const char *revoke;
+
+    rf_client_options client;
+    const char *token_file;
+    part part;
 
     /* By row of the table. The strings above point into these. */
     char *texts[MAX_OPTIONS];
@@ -60,6 +84,9 @@ enum {
 };
 
 typedef struct option option;
+typedef rf_status parse_fn(void *field, const option *row, const char *text,
+                           rf_error *err);
+
 struct option {
     const char *name;
     const char *value; /* what help calls it; NULL for a switch or a choice */
@@ -67,8 +94,7 @@ struct option {
     unsigned commands, traits;
     const char *help;
 
-    rf_status (*parse)(void *field, const option *row, const char *text,
-                       rf_error *err);
+    parse_fn *parse;
     size_t offset; /* of the field in `options` */
     double least, most;
     const char *const *choices;

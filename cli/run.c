@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 #include <time.h>
 
+#include "cli/console.h"
 #include "cli/run_file.h"
 #include "core/memory.h"
 #include "nn/program.h"
@@ -63,7 +64,7 @@ static rf_status take_up(run *r, workbench *w, rf_error *err)
 {
     r->resumed = true;
     RF_TRY(rf_store_open(&r->store, r->folder.text, err));
-    RF_TRY(options_read(&r->stored, SIMULATE, 0, NULL, err));
+    RF_TRY(options_read(&r->stored, w->options.command, 0, NULL, err));
     RF_TRY(run_file_read(&r->stored, r->folder.text, FROM_RESUMED_RUN, err));
     RF_TRY(run_file_read(&w->options, r->folder.text, FROM_RESUMED_RUN, err));
     RF_TRY(rf_store_load(&w->model, &r->rounds_done, r->store, err));
@@ -118,7 +119,7 @@ static rf_status resolve_settings(options *o, rf_error *err)
     const rf_settings *s = &o->settings;
     rf_keep least = rf_fleet_least(&o->fleet);
     RF_TRY(rf_rule_check(s->rule, least, rf_fleet_most(&o->fleet), err));
-    if (s->per_round > s->clients)
+    if (s->per_round > s->clients && o->command != SERVE)
         return rf_fail(err, RF_EINVAL,
                        "--per-round %zu is more than the %zu --clients",
                        s->per_round, s->clients);
@@ -126,6 +127,10 @@ static rf_status resolve_settings(options *o, rf_error *err)
         RF_TRY(resolve_number(o, "per-round",
                               (double)rf_min(DEFAULT_PER_ROUND, s->clients),
                               err));
+    if (s->quorum > s->per_round)
+        return rf_fail(err, RF_EINVAL,
+                       "--quorum %zu is more than the %zu of --per-round",
+                       s->quorum, s->per_round);
     if (s->recipe.rate == 0)
         RF_TRY(resolve_number(
             o, "lr", s->rule == RF_FEDHM || least == RF_KEEP_ALL ? 0.03 : 0.1,
@@ -136,6 +141,8 @@ static rf_status resolve_settings(options *o, rf_error *err)
 static rf_status resolve_from_network(options *o, const rf_network *network,
                                       rf_error *err)
 {
+    if (network->graph.count == 0)
+        return RF_OK;
     if (o->settings.recipe.micro_batch == 0)
         RF_TRY(resolve_number(o, "micro-batch",
                               (double)rf_program_micro_batch(&network->graph),
@@ -164,25 +171,48 @@ static rf_status find_start(const run *r, workbench *w, rf_error *err)
         RF_TRY(workbench_load(w, o->init, err));
     if (!o->model && !o->init)
         RF_TRY(options_resolve(o, "model", DEFAULT_MODEL, err));
-    if (!w->model || (o->model && !rf_model_get(w->model, RF_KEY_ARCHITECTURE)))
-        return RF_OK;
-    return workbench_recall(w, !r->has_model, err);
+    bool recorded = w->model && rf_model_get(w->model, RF_KEY_ARCHITECTURE);
+    if (recorded || (!o->model && o->command != SERVE))
+        RF_TRY(workbench_recall(w, !r->has_model, err));
+    return workbench_name_classes(w, err);
 }
 
-static rf_status read_data(run *r, workbench *w, rf_error *err)
+static rf_status read_training_data(run *r, workbench *w, rf_error *err)
 {
     const options *o = &w->options;
     RF_TRY(workbench_read_train(w, err));
     if (w->train->classes.count < 2)
         return rf_fail(err, RF_EINVAL,
                        "%s has only one class, so there is nothing to learn",
-                       o->data);
-    RF_TRY(rf_partition_create(&r->partition, w->train, o->partition,
-                               o->settings.clients, o->validation,
-                               o->settings.seed, err));
+                       o->data ? o->data : o->test);
+    size_t clients = o->command == SERVE ? 1 : o->settings.clients;
+    RF_TRY(rf_partition_create(
+        &r->partition, w->train,
+        o->command == SERVE ? (rf_partition_scheme){RF_IID} : o->partition,
+        clients, o->validation, o->settings.seed, err));
     rf_examples training = rf_partition_training(r->partition);
-    if (w->network.graph.count == 0)
-        RF_TRY(workbench_design(w, &training, err));
+    return w->network.graph.count ? RF_OK : workbench_design(w, &training, err);
+}
+
+/* A server reads training data only to learn their form, or to validate on. */
+static rf_status read_data(run *r, workbench *w, rf_error *err)
+{
+    const options *o = &w->options;
+    bool designed = w->network.graph.count > 0, has_data = o->data || o->test;
+    if (o->validation > 0 && !o->data)
+        return rf_fail(err, RF_EINVAL,
+                       "--validation needs --data; --holdout has the devices "
+                       "score on their own");
+    if (!designed && !o->model) {
+        if (has_data)
+            console_warn("the server does not know the model's architecture, "
+                         "so it has no use for data");
+        return RF_OK;
+    }
+    if (!has_data)
+        return designed ? RF_OK : workbench_design(w, NULL, err);
+    if (o->command != SERVE || !designed || o->validation > 0)
+        RF_TRY(read_training_data(r, w, err));
     return workbench_read_test(w, false, err);
 }
 
@@ -191,14 +221,18 @@ static rf_status prepare_model(const run *r, workbench *w, rf_error *err)
     if (!w->model)
         RF_TRY(rf_network_initialize(&w->model, &w->network.graph,
                                      w->options.settings.seed, err));
-    rf_status st = rf_network_adopt(w->model, &w->network.graph, err);
+    bool known = w->network.graph.count > 0;
+    rf_status st =
+        known ? rf_network_adopt(w->model, &w->network.graph, err) : RF_OK;
     if (st != RF_OK)
         return rf_fail_in(err, st, "%s", w->model_path.text);
 
-    rf_decimal data = rf_decimal_of(rf_dataset_fingerprint(w->train));
+    bool has_data = w->train && w->options.data;
+    rf_decimal data =
+        rf_decimal_of(has_data ? rf_dataset_fingerprint(w->train) : 0);
     if (r->has_model) {
         const char *before = rf_model_get(w->model, RF_KEY_DATA);
-        if (before && strcmp(before, data.text) != 0)
+        if (has_data && before && strcmp(before, data.text) != 0)
             return rf_fail(err, RF_EINVAL,
                            "%s is not the data that the run began with; start "
                            "a new run from this one with --init",
@@ -206,8 +240,10 @@ static rf_status prepare_model(const run *r, workbench *w, rf_error *err)
         return RF_OK;
     }
     RF_TRY(workbench_select(w, err));
-    RF_TRY(rf_network_record(w->model, &w->network, err));
-    return rf_model_set(w->model, RF_KEY_DATA, data.text, err);
+    if (known)
+        RF_TRY(rf_network_record(w->model, &w->network, err));
+    return has_data ? rf_model_set(w->model, RF_KEY_DATA, data.text, err)
+                    : RF_OK;
 }
 
 rf_status run_open(run *r, workbench *w, rf_error *err)
@@ -218,7 +254,8 @@ rf_status run_open(run *r, workbench *w, rf_error *err)
         RF_TRY(take_up(r, w, err));
     else
         RF_TRY(refuse_if_taken(r, err));
-    if (o->resume && !r->resumed && !o->data)
+    if (o->resume && !r->resumed && !o->data && !o->test && !o->init &&
+        !o->classes)
         return rf_fail(err, RF_EINVAL, "%s holds no run to resume",
                        r->folder.text);
     RF_TRY(options_check_required(o, err));
@@ -233,6 +270,9 @@ rf_status run_open(run *r, workbench *w, rf_error *err)
     RF_TRY(resolve_from_network(o, &w->network, err));
     RF_TRY(prepare_model(r, w, err));
     RF_TRY(workbench_start_engine(w, err));
+    if (o->command & SERVING)
+        RF_TRY(rf_access_listen(&r->access, &o->access,
+                                r->resumed ? r->folder.text : NULL, err));
     bool finished = r->has_model &&
                     r->stored.settings.rounds == r->rounds_done &&
                     o->settings.rounds == r->rounds_done;
@@ -243,5 +283,6 @@ void run_clear(run *r)
 {
     rf_partition_destroy(r->partition);
     rf_store_close(r->store);
+    rf_access_clear(&r->access);
     options_clear(&r->stored);
 }

@@ -14,13 +14,15 @@ typedef struct {
     uint64_t rounds_done;
     rf_partition *partition;
 
-    bool resumed;   /* the folder has a run.yaml */
-    bool has_model; /* and a committed model */
-    options stored; /* that run.yaml */
+    bool resumed;     /* the folder has a run.yaml */
+    bool has_model;   /* and a committed model */
+    options stored;   /* that run.yaml */
+    rf_access access; /* of a served run */
 } run;
 
 /* Leaves the workbench with its model, network, engine and data, and every
- * option resolved. A new run touches no file until all of that has worked. */
+ * option resolved. A new run touches no file until all of that has worked. A
+ * server may be left without a network, and without data. */
 rf_status run_open(run *r, workbench *w, rf_error *err);
 void run_clear(run *r);
 

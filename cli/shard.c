@@ -50,7 +50,7 @@ static rf_status write_shards(const workbench *w, const rf_plan *plan,
 {
     RF_TRY(prepare_folder(w->options.out, err));
     uint32_t source = rf_checkpoint_fingerprint(w->model);
-    const atomic_bool *interrupted = catch_interruptions();
+    const atomic_bool *interrupted = catch_interruptions(NULL);
     rf_status st = RF_OK;
     size_t tried = 0;
     while (st == RF_OK && tried < plan->client_count)

@@ -1,182 +1,108 @@
-#include <inttypes.h>
-
 #include "cli/commands.h"
-#include "cli/console.h"
-#include "cli/run.h"
-#include "core/clock.h"
+#include "cli/training.h"
 #include "core/memory.h"
 #include "server/simulator.h"
 
+/* A round's updates wait on disk if they take more than this. */
+#define SPILL_BYTES ((size_t)64 << 20)
+
 typedef struct {
-    workbench *w;
-    run run;
     rf_member *members;
     rf_local *locals;
-    progress progress;
-    rf_metrics latest;
     bool learnt; /* from any update, since this process began */
-    const atomic_bool *interrupted;
-} federation;
+} population;
 
-static rf_status evaluate(rf_metrics *metrics, const federation *f,
-                          rf_error *err)
+/* Each client of one class scores that class's Top-n model. */
+static rf_status score_class(rf_evaluation *sums, const training *t,
+                             rf_keep keep, rf_error *err)
 {
-    const workbench *w = f->w;
-    rf_examples validation = rf_partition_validation(f->run.partition);
-    if (validation.count)
-        RF_TRY(rf_evaluate(&metrics->validation, &w->network, w->model,
-                           &validation, w->pool, f->interrupted, err));
-    if (!w->test)
-        return RF_OK;
-    return rf_evaluate(&metrics->test, &w->network, w->model,
-                       &(rf_examples){w->test, NULL, w->test->count}, w->pool,
-                       f->interrupted, err);
+    const population *p = t->context;
+    const rf_settings *settings = &t->w->options.settings;
+    rf_task task = rf_task_make("", settings->seed, 0, settings->recipe,
+                                settings->holdout);
+    task.cancel = t->interrupted;
+    RF_TRY(rf_engine_truncate(&task.shard, t->w->engine, keep, err));
+    rf_status st = RF_OK;
+    for (size_t c = 0; st == RF_OK && c < settings->clients; c++) {
+        rf_report report = {0};
+        if (p->members[c].keep == keep)
+            st = rf_evaluate_locally(&report, &task, &p->locals[c], err);
+        sums->examples += (size_t)report.examples;
+        sums->loss += (double)report.examples * report.loss;
+        sums->accuracy += (double)report.examples * report.accuracy;
+    }
+    rf_model_destroy(task.shard);
+    return st;
+}
+
+static rf_status score_holdout(rf_evaluation *out, const training *t,
+                               rf_error *err)
+{
+    const rf_fleet *fleet = &t->w->options.fleet;
+    rf_evaluation sums = {0};
+    for (size_t i = 0; i < fleet->count; i++)
+        RF_TRY(score_class(&sums, t, fleet->keeps[i], err));
+    double count = (double)rf_max(sums.examples, 1);
+    *out = (rf_evaluation){sums.loss / count, sums.accuracy / count,
+                           sums.examples};
+    return RF_OK;
 }
 
 static rf_status commit(void *context, rf_metrics *metrics, rf_error *err)
 {
-    federation *f = context;
-    const options *o = &f->w->options;
-    if (metrics->round == o->settings.rounds ||
-        (o->eval_every && metrics->round % o->eval_every == 0))
-        RF_TRY(evaluate(metrics, f, err));
-    f->learnt |= metrics->clients > 0;
-    if (metrics->round == o->settings.rounds && !f->learnt)
+    training *t = context;
+    population *p = t->context;
+    const rf_settings *settings = &t->w->options.settings;
+    p->learnt |= metrics->clients > 0;
+    if (metrics->round == settings->rounds && !p->learnt)
         return rf_fail(err, RF_ENUMERIC,
                        "no round had a usable update; the warnings say why");
-    RF_TRY(rf_store_commit(f->run.store, f->w->model, metrics, err));
-    f->run.rounds_done = metrics->round;
-    f->latest = *metrics;
-    if (!o->quiet)
-        progress_show(&f->progress, metrics);
-    return RF_OK;
+    if (settings->holdout > 0 && rf_settings_scores(settings, metrics->round))
+        RF_TRY(score_holdout(&metrics->holdout, t, err));
+    return training_commit(t, metrics, err);
 }
 
-static void warn(void *context, const char *message)
+static rf_status simulate(training *t, population *p, rf_error *err)
 {
-    console_warn("%s", message);
-}
-
-static size_t shard_values(const rf_model *model, rf_keep keep)
-{
-    size_t values = 0;
-    for (const rf_tensor *t = model->tensors; t < model->tensors + model->count;
-         t++) {
-        bool sharded = t->role == RF_ROLE_FACTOR && keep < RF_KEEP_ALL;
-        values += rf_tensor_values(
-            t, sharded ? rf_keep_terms(keep, rf_tensor_side(t)) : 0);
-    }
-    return values;
-}
-
-static void introduce(const federation *f)
-{
-    const workbench *w = f->w;
-    const options *o = &w->options;
-    if (!w->test && o->validation == 0)
-        console_warn("no test set was found, so the model is not scored; give "
-                     "--test or --validation");
-    if (o->quiet)
-        return;
-    console_note("%zu examples of %s in %zu classes, over %zu clients, %zu in "
-                 "each round",
-                 rf_partition_training(f->run.partition).count,
-                 rf_extent_describe(w->train->extent).text,
-                 w->network.classes.count, o->settings.clients,
-                 o->settings.per_round);
-    for (size_t i = 0; i < o->fleet.count; i++)
-        console_note(
-            "a client at keep %g trains %zu parameters; the model has %zu",
-            rf_keep_ratio(o->fleet.keeps[i]),
-            shard_values(w->model, o->fleet.keeps[i]),
-            rf_model_values(w->model));
-    if (f->run.resumed)
-        console_note("resuming %s after round %" PRIu64, f->run.folder.text,
-                     f->run.rounds_done);
-    else
-        console_note("writing to %s", f->run.folder.text);
-}
-
-static rf_status train(federation *f, rf_error *err)
-{
-    const workbench *w = f->w;
+    const workbench *w = t->w;
     const rf_settings *settings = &w->options.settings;
-    if (f->run.rounds_done == settings->rounds)
-        return evaluate(&f->latest, f, err);
-
-    RF_TRY(rf_fleet_enlist(&f->members, &w->options.fleet, settings->clients,
+    RF_TRY(rf_fleet_enlist(&p->members, &w->options.fleet, settings->clients,
                            err));
-    f->locals = rf_malloc(settings->clients, sizeof *f->locals);
-    if (!f->locals)
+    p->locals = rf_malloc(settings->clients, sizeof *p->locals);
+    if (!p->locals)
         return rf_fail_nomem(err);
     for (size_t c = 0; c < settings->clients; c++)
-        f->locals[c] =
-            (rf_local){&w->network, rf_partition_client(f->run.partition, c)};
+        p->locals[c] =
+            (rf_local){&w->network, rf_partition_client(t->run.partition, c)};
 
-    f->progress = progress_start(f->run.rounds_done, settings->rounds);
     rf_simulation simulation = {
         .settings = settings,
         .engine = w->engine,
-        .rounds_done = f->run.rounds_done,
-        .members = f->members,
+        .rounds_done = t->run.rounds_done,
+        .members = p->members,
         .train = rf_train_locally,
-        .contexts = f->locals,
-        .context_size = sizeof *f->locals,
-        .observer = {f, warn, commit},
-        .cancel = f->interrupted,
+        .contexts = p->locals,
+        .context_size = sizeof *p->locals,
+        .spill_bytes = SPILL_BYTES,
+        .spill_folder = t->run.folder.text,
+        .observer = {t, training_log, commit},
+        .cancel = t->interrupted,
     };
     return rf_simulate(&simulation, err);
 }
 
-static rf_status report(const federation *f, double seconds, rf_error *err)
+static rf_status drive(training *t, rf_error *err)
 {
-    const rf_metrics *m = &f->latest;
-    rf_path model;
-    RF_TRY(rf_path_join(&model, f->run.folder.text, RF_MODEL_FILE, err));
-    if (f->w->options.json)
-        return console_json(
-            rf_metrics_add_scores(
-                json_pack("{so so sI sf}", "out",
-                          console_json_text(f->run.folder.text), "model",
-                          console_json_text(model.text), "rounds",
-                          (json_int_t)f->run.rounds_done, "seconds", seconds),
-                m),
-            err);
-    if (m->test.examples)
-        console_row("test accuracy", "%.2f%%", 100 * m->test.accuracy);
-    if (m->validation.examples)
-        console_row("validation accuracy", "%.2f%%",
-                    100 * m->validation.accuracy);
-    console_row("rounds", "%" PRIu64, f->run.rounds_done);
-    console_row("time", "%.1f s", seconds);
-    console_row("model", "%s", model.text);
-    return RF_OK;
-}
-
-static rf_status simulate(federation *f, rf_error *err)
-{
-    double started_s = rf_clock_seconds();
-    RF_TRY(run_open(&f->run, f->w, err));
-    f->interrupted = catch_interruptions();
-    introduce(f);
-    rf_status st = train(f, err);
-    if (st == RF_OK)
-        return report(f, rf_clock_seconds() - started_s, err);
-    if (st == RF_ENUMERIC) /* resuming would only repeat it */
-        return st;
-    rf_error cause = *err;
-    return rf_fail(err, st,
-                   "%s; the run is safe up to round %" PRIu64
-                   ", and --resume --out '%s' continues it",
-                   cause.message, f->run.rounds_done, f->run.folder.text);
+    population p = {0};
+    t->context = &p;
+    rf_status st = simulate(t, &p, err);
+    t->context = NULL;
+    free(p.members);
+    free(p.locals);
+    return st;
 }
 
 rf_status run_simulate(workbench *w, rf_error *err)
 {
-    federation f = {.w = w};
-    rf_status st = simulate(&f, err);
-    free(f.members);
-    free(f.locals);
-    run_clear(&f.run);
-    return st;
+    return training_conduct(w, drive, err);
 }

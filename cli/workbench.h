@@ -23,8 +23,9 @@ typedef struct {
 } workbench;
 
 /* From this call on, Ctrl-C and SIGTERM set the flag that it returns, so that a
- * command can stop at a safe point. A second signal kills. */
-const atomic_bool *catch_interruptions(void);
+ * command can stop at a safe point. They also cancel `client`, unless that is
+ * NULL. A second signal kills. */
+const atomic_bool *catch_interruptions(rf_client *client);
 
 rf_status workbench_start(workbench *w,
                           rf_error *err); /* once options are read */
@@ -53,7 +54,11 @@ rf_status workbench_read_test(workbench *w, bool required, rf_error *err);
  * --model instead, and --scaling, if it has numbers, replaces the recorded. */
 rf_status workbench_recall(workbench *w, bool redraw, rf_error *err);
 
-/* Builds the network of --model for the training set, scaled by `examples`. */
+/* Takes the network's classes from --classes, or checks those that it has. */
+rf_status workbench_name_classes(workbench *w, rf_error *err);
+
+/* Builds the network of --model for `examples`, or if that is NULL for what the
+ * options say of them. */
 rf_status workbench_design(workbench *w, const rf_examples *examples,
                            rf_error *err);
 

@@ -227,20 +227,41 @@ rf_status rf_draft_close(rf_draft *draft, rf_status st, rf_error *err)
     return rf_folder_sync(rf_path_parent(path).text, err);
 }
 
-void rf_draft_sweep(const char *path)
+static void remove_beginning_with(const char *prefix, const char *path)
 {
-    rf_path stem;
-    rf_error ignored;
-    if (draft_stem(&stem, path, &ignored) != RF_OK)
-        return;
-    DIR *folder = opendir(rf_path_parent(path).text);
+    DIR *folder = opendir(path);
     if (!folder)
         return;
-    const char *prefix = rf_path_name(stem.text);
     for (const struct dirent *entry; (entry = readdir(folder));)
         if (strncmp(entry->d_name, prefix, strlen(prefix)) == 0)
             unlinkat(dirfd(folder), entry->d_name, 0);
     closedir(folder);
+}
+
+void rf_folder_empty(const char *path)
+{
+    remove_beginning_with("", path);
+}
+
+void rf_draft_sweep(const char *path)
+{
+    rf_path stem;
+    rf_error ignored;
+    if (draft_stem(&stem, path, &ignored) == RF_OK)
+        remove_beginning_with(rf_path_name(stem.text),
+                              rf_path_parent(path).text);
+}
+
+rf_status rf_file_nameless(int *fd, const char *folder, rf_error *err)
+{
+    rf_path path;
+    RF_TRY(rf_path_join(&path, folder, ".nameless-XXXXXX", err));
+    int opened = mkostemp(path.text, O_CLOEXEC);
+    if (opened < 0)
+        return rf_fail_errno(err, "write in", folder);
+    unlink(path.text);
+    *fd = opened;
+    return RF_OK;
 }
 
 static rf_status replace(const char *path, const char *text, mode_t most,

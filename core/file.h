@@ -29,6 +29,12 @@ rf_status rf_fail_errno(rf_error *err, const char *verb, const char *path);
 rf_status rf_folder_create(const char *path, rf_error *err); /* with parents */
 rf_status rf_folder_sync(const char *path, rf_error *err);
 
+/* Removes the files in a folder, hidden ones too, as far as it can. */
+void rf_folder_empty(const char *path);
+
+/* Opens a new file in `folder` that is gone once it is closed. */
+rf_status rf_file_nameless(int *fd, const char *folder, rf_error *err);
+
 /* Adds the names in a folder, sorted, less those that begin with a dot. */
 rf_status rf_folder_list(rf_strings *names, const char *path, rf_error *err);
 

@@ -160,3 +160,29 @@ uint32_t rf_dataset_fingerprint(const rf_dataset *data)
                                   : crc32_z(crc, (const Bytef *)data->reals,
                                             values * sizeof(float)));
 }
+
+rf_status rf_dataset_gather(rf_dataset **out, const rf_examples *examples,
+                            rf_error *err)
+{
+    const rf_dataset *from = examples->data;
+    rf_dataset *to;
+    RF_TRY(rf_dataset_create(&to, examples->count, from->extent,
+                             from->bytes != NULL, err));
+    if (rf_strings_add_all(&to->classes, &from->classes, err) != RF_OK) {
+        rf_dataset_destroy(to);
+        return RF_ENOMEM;
+    }
+    size_t values = rf_extent_values(from->extent);
+    for (size_t i = 0; i < examples->count; i++) {
+        size_t index = rf_examples_at(examples, i);
+        to->labels[i] = from->labels[index];
+        if (from->bytes)
+            memcpy(to->bytes + i * values, from->bytes + index * values,
+                   values);
+        else
+            memcpy(to->reals + i * values, from->reals + index * values,
+                   values * sizeof(float));
+    }
+    *out = to;
+    return RF_OK;
+}

@@ -90,6 +90,10 @@ static inline size_t rf_examples_at(const rf_examples *examples, size_t i)
     return examples->indices ? examples->indices[i] : i;
 }
 
+/* A new set with copies of the examples, in their order. */
+rf_status rf_dataset_gather(rf_dataset **out, const rf_examples *examples,
+                            rf_error *err);
+
 /* Each channel's mean and deviation, to six digits. */
 rf_scaling rf_scaling_measure(const rf_examples *examples);
 

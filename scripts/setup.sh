@@ -59,6 +59,7 @@ build)
         libprotobuf-c-dev protobuf-c-compiler libxxhash-dev libsodium-dev \
         libcurl4-openssl-dev libmicrohttpd-dev libgnutls28-dev
     ;;
+fuzz) install_packages clang libclang-rt-14-dev ;;
 data) install_packages dataset-fashion-mnist ;;
 lint) install_packages clang-format clang-tidy ;;
 python) install_python ;;

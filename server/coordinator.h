@@ -2,13 +2,14 @@
  * comes out. It does no I/O, reads no clock and touches no weights, so the
  * simulator, a server and the tests all drive the same one.
  *
- *   state        left by             with the action
- *   gathering    the last JOIN       DECOMPOSE
- *   decomposing  DECOMPOSED          DISPATCH
- *   training     the last answer,    FOLD
- *                or the deadline
- *   folding      FOLDED              COMMIT
- *   committing   COMMITTED           DECOMPOSE or FINISH
+ *   phase        left by                       with the action
+ *   gathering    enough clients being present
+ *   pausing      the time for the next round   DECOMPOSE
+ *   decomposing  DECOMPOSED                    DISPATCH
+ *   training     enough answers, or the        FOLD, or without a quorum
+ *                deadline                      ABANDON, and back to gathering
+ *   folding      FOLDED                        COMMIT
+ *   committing   COMMITTED                     as when gathering, or FINISH
  */
 #ifndef RF_SERVER_COORDINATOR_H
 #define RF_SERVER_COORDINATOR_H
@@ -23,23 +24,47 @@ typedef enum {
     RF_SILENT,   /* the deadline passed */
     RF_EMPTY,    /* it trained on no examples */
     RF_UNSOUND,  /* its update is not finite */
+    RF_SURPLUS,  /* its class had enough updates without it */
 } rf_outcome;
 
-/* The round in progress. Its arrays are by seat, in the order of the names. */
+typedef enum {
+    RF_GATHERING,
+    RF_PAUSING,
+    RF_DECOMPOSING,
+    RF_TRAINING,
+    RF_FOLDING,
+    RF_COMMITTING,
+    RF_FINISHED
+} rf_phase;
+
+extern const char *const rf_phase_names[]; /* ends with NULL */
+
+/* The round in progress, or else the last. Its arrays are by seat, in the order
+ * of the names. */
 typedef struct {
-    uint64_t number;
+    uint64_t number, attempt; /* from 1, and from 0 */
     size_t count;
     rf_member *members;
     size_t *clients; /* each member's id, as its JOIN gave it */
+    bool *spare;     /* it was added by over-selection */
     rf_outcome *outcomes;
     double *examples; /* 0 unless the update is accepted */
     double *losses;
     uint64_t deadline_ms; /* UINT64_MAX for none */
+    size_t awaited, accepted;
 } rf_round;
 
+typedef struct {
+    rf_phase phase;
+    uint64_t rounds_done;
+    size_t present, needed; /* clients, and how many the next round waits for */
+    uint64_t next_ms;       /* the next round starts no sooner */
+} rf_standing;
+
 typedef enum {
-    RF_EVENT_JOIN,
-    RF_EVENT_TICK, /* only time has passed */
+    RF_EVENT_JOIN,  /* a client is present; only a later event starts a round */
+    RF_EVENT_LEAVE, /* it is absent, as is one that has missed a deadline */
+    RF_EVENT_TICK,  /* only time has passed */
     RF_EVENT_DECOMPOSED,
     RF_EVENT_UPDATE,
     RF_EVENT_DECLINE,
@@ -51,7 +76,8 @@ typedef struct {
     rf_event_kind kind;
     uint64_t now_ms;
 
-    /* JOIN. A name that is known keeps its place, with this capacity and id. */
+    /* JOIN and LEAVE. A name that is known keeps its place, with this capacity
+     * and id. */
     rf_member member;
     size_t client;
 
@@ -69,6 +95,7 @@ typedef enum {
     RF_ACTION_DECOMPOSE, /* make the round's plan */
     RF_ACTION_DISPATCH,  /* give each member its task; TICK at the deadline */
     RF_ACTION_FOLD,      /* measure the updates with examples, and fold them */
+    RF_ACTION_ABANDON,   /* drop the round's plan and updates */
     RF_ACTION_COMMIT,    /* make the model and the round's record durable */
     RF_ACTION_FINISH,
 } rf_action;
@@ -85,7 +112,16 @@ void rf_coordinator_destroy(rf_coordinator *coordinator);
 rf_status rf_coordinator_step(rf_action *out, rf_coordinator *coordinator,
                               const rf_event *event, rf_error *err);
 
-/* Valid for the coordinator's life; it changes with each step. */
+/* For a server that starts again. The first puts off the next round. The second
+ * reopens the next, with the number, attempt, members, clients and spares that
+ * it had, and then waits for DECOMPOSED. */
+void rf_coordinator_postpone(rf_coordinator *coordinator, uint64_t until_ms);
+rf_status rf_coordinator_restore(rf_coordinator *coordinator,
+                                 const rf_round *saved, uint64_t now_ms,
+                                 rf_error *err);
+
+/* Valid for the coordinator's life; they change with each step. */
+const rf_standing *rf_coordinator_standing(const rf_coordinator *coordinator);
 const rf_round *rf_coordinator_round(const rf_coordinator *coordinator);
 
 #endif

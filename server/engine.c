@@ -156,3 +156,21 @@ rf_status rf_engine_fold(const rf_engine *engine, const rf_settings *settings,
     }
     return RF_OK;
 }
+
+rf_status rf_engine_aggregate(const rf_tensor **unsound,
+                              const rf_engine *engine,
+                              const rf_settings *settings, const rf_plan *plan,
+                              const rf_updates *updates, const double *examples,
+                              rf_error *err)
+{
+    RF_TRY(rf_engine_measure(unsound, engine, plan, updates, examples, err));
+    double *sound = rf_malloc(plan->client_count, sizeof *sound);
+    for (size_t c = 0; sound && c < plan->client_count; c++)
+        sound[c] = unsound[c] ? 0 : examples[c];
+    rf_status st =
+        rf_engine_agree(engine, sound ? RF_OK : rf_fail_nomem(err), err);
+    if (st == RF_OK)
+        st = rf_engine_fold(engine, settings, plan, updates, sound, err);
+    free(sound);
+    return st;
+}

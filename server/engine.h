@@ -52,6 +52,13 @@ rf_status rf_engine_fold(const rf_engine *engine, const rf_settings *settings,
                          const rf_plan *plan, const rf_updates *updates,
                          const double *examples, rf_error *err);
 
+/* Both in turn, leaving the unsound updates out. */
+rf_status rf_engine_aggregate(const rf_tensor **unsound,
+                              const rf_engine *engine,
+                              const rf_settings *settings, const rf_plan *plan,
+                              const rf_updates *updates, const double *examples,
+                              rf_error *err);
+
 /* Fails on every rank if `st` is a failure on any, so that none goes on to
  * wait for one that has stopped. */
 rf_status rf_engine_agree(const rf_engine *engine, rf_status st, rf_error *err);

@@ -1,18 +1,43 @@
 #include "server/metrics.h"
 
 #include <math.h>
+#include <stdarg.h>
+#include <stdio.h>
+
+void rf_observer_log(const rf_observer *observer, rf_log_level level,
+                     const char *format, ...)
+{
+    char line[1024];
+    va_list args;
+    va_start(args, format);
+    vsnprintf(line, sizeof line, format, args);
+    va_end(args);
+    rf_text_defuse(line);
+    observer->log(level, line, observer->context);
+}
+
+static void count_bytes(rf_metrics *m, const rf_cargo *cargo, bool answered)
+{
+    for (size_t layer = 0; layer < cargo->model->count; layer++) {
+        const rf_tensor *t = &cargo->model->tensors[layer];
+        size_t terms = rf_cargo_terms(cargo, layer);
+        uint64_t bytes = rf_wire_bytes(t, terms, cargo->wire);
+        m->bytes_down += bytes + terms * sizeof *t->omega;
+        m->bytes_up += answered && t->role != RF_ROLE_FROZEN ? bytes : 0;
+    }
+}
 
 rf_metrics rf_metrics_of(const rf_round *round, const rf_plan *plan,
-                         const rf_model *model)
+                         const rf_model *model, rf_wire wire)
 {
     rf_metrics m = {.round = round->number};
     double loss = 0, examples = 0;
     for (size_t seat = 0; seat < round->count; seat++) {
         rf_outcome outcome = round->outcomes[seat];
         m.clients += outcome == RF_ACCEPTED;
-        m.bytes_down += rf_plan_bytes_down(plan, model, seat);
-        if (outcome != RF_DECLINED && outcome != RF_SILENT)
-            m.bytes_up += rf_plan_bytes_up(plan, model, seat);
+        count_bytes(&m, &(rf_cargo){model, plan, seat, wire},
+                    outcome == RF_ACCEPTED || outcome == RF_EMPTY ||
+                        outcome == RF_UNSOUND);
         if (isfinite(round->losses[seat])) {
             loss += round->examples[seat] * round->losses[seat];
             examples += round->examples[seat];
@@ -35,6 +60,8 @@ static json_t *add_score(json_t *object, const char *loss_key,
 json_t *rf_metrics_add_scores(json_t *object, const rf_metrics *metrics)
 {
     object = add_score(object, "test_loss", "test_accuracy", metrics->test);
+    object =
+        add_score(object, "holdout_loss", "holdout_accuracy", metrics->holdout);
     return add_score(object, "validation_loss", "validation_accuracy",
                      metrics->validation);
 }

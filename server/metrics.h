@@ -13,12 +13,27 @@ typedef struct {
     double train_loss; /* their mean, by examples; NaN if there is none */
     uint64_t bytes_down, bytes_up;
     double seconds;
-    rf_evaluation test, validation; /* of no examples if not evaluated */
+    rf_evaluation test, validation,
+        holdout; /* of no examples if not evaluated */
 } rf_metrics;
+
+/* Hears of a run as it goes. */
+typedef struct {
+    void *context;
+
+    /* One line, such as why a member's update is left out. */
+    rf_log_fn *log;
+
+    /* The engine's model is the end of this round: evaluate it, keep it. */
+    rf_status (*commit)(void *context, rf_metrics *metrics, rf_error *err);
+} rf_observer;
+
+void rf_observer_log(const rf_observer *observer, rf_log_level level,
+                     const char *format, ...) RF_PRINTF(3, 4);
 
 /* Everything that follows from a folded round and its plan. */
 rf_metrics rf_metrics_of(const rf_round *round, const rf_plan *plan,
-                         const rf_model *model);
+                         const rf_model *model, rf_wire wire);
 
 /* Both take NULL for a failure, as json.h does. The second adds only the
  * evaluations to `object`. */

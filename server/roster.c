@@ -1,6 +1,7 @@
 #include "server/roster.h"
 
 #include <assert.h>
+#include <math.h>
 #include <search.h>
 #include <string.h>
 
@@ -9,36 +10,65 @@
 typedef struct {
     rf_member member;
     size_t client;
+    bool present, picked;
     char name[];
 } entry;
 
 static int by_name(const void *a, const void *b)
 {
-    return strcmp(((const entry *)a)->name, ((const entry *)b)->name);
+    return strcmp(((const entry *)a)->member.name,
+                  ((const entry *)b)->member.name);
 }
 
-rf_status rf_roster_enrol(rf_roster *roster, rf_member member, size_t client,
-                          rf_error *err)
+static entry *find(const rf_roster *roster, const char *name)
+{
+    entry **found =
+        tfind(&(entry){.member.name = name}, &roster->by_name, by_name);
+    return found ? *found : NULL;
+}
+
+static entry *insert(rf_roster *roster, const char *name)
+{
+    size_t size = strlen(name) + 1;
+    entry *e = rf_calloc(sizeof *e + size, 1);
+    if (!e)
+        return NULL;
+    e->member.name = memcpy(e->name, name, size);
+    if (!tsearch(e, &roster->by_name, by_name)) {
+        free(e);
+        return NULL;
+    }
+    roster->count++;
+    return e;
+}
+
+rf_status rf_roster_enrol(const char **name, rf_roster *roster,
+                          rf_member member, size_t client, rf_error *err)
 {
     if (member.keep < 1 || member.keep > RF_KEEP_ALL)
         return rf_fail(err, RF_EINVAL, "client '%s' has a keep ratio of %g",
                        member.name, rf_keep_ratio(member.keep));
-    size_t size = strlen(member.name) + 1;
-    entry *fresh = rf_malloc(sizeof *fresh + size, 1);
-    if (!fresh)
+    entry *e = find(roster, member.name);
+    if (!e)
+        e = insert(roster, member.name);
+    if (!e)
         return rf_fail_nomem(err);
-    memcpy(fresh->name, member.name, size);
-
-    entry **found = tsearch(fresh, &roster->by_name, by_name);
-    if (found && *found == fresh)
-        roster->count++;
-    else
-        free(fresh);
-    if (!found)
-        return rf_fail_nomem(err);
-    (*found)->member = (rf_member){(*found)->name, member.keep};
-    (*found)->client = client;
+    roster->present += !e->present;
+    e->present = true;
+    e->member.keep = member.keep;
+    e->client = client;
+    if (name)
+        *name = e->name;
     return RF_OK;
+}
+
+void rf_roster_excuse(rf_roster *roster, const char *name)
+{
+    entry *e = find(roster, name);
+    if (e && e->present) {
+        e->present = false;
+        roster->present--;
+    }
 }
 
 void rf_roster_clear(rf_roster *roster)
@@ -47,30 +77,74 @@ void rf_roster_clear(rf_roster *roster)
     *roster = (rf_roster){0};
 }
 
-typedef struct {
-    rf_member *members;
-    size_t *clients;
-    size_t wanted, left;
-    rf_random random;
-} picker;
-
 /* Selection sampling: each in turn is taken with chance wanted / left. */
-static void consider(const void *node, VISIT visit, void *context)
+typedef struct {
+    size_t wanted, left;
+} draw;
+
+static bool takes(draw *d, rf_random *random)
 {
-    picker *p = context;
-    if ((visit != postorder && visit != leaf) ||
-        rf_random_below(&p->random, p->left--) >= p->wanted)
-        return;
-    const entry *e = *(const entry *const *)node;
-    *p->members++ = e->member;
-    *p->clients++ = e->client;
-    p->wanted--;
+    bool taken = rf_random_below(random, d->left--) < d->wanted;
+    d->wanted -= taken;
+    return taken;
 }
 
-void rf_roster_pick(rf_member *members, size_t *clients,
-                    const rf_roster *roster, size_t count, rf_random random)
+typedef struct {
+    rf_picks out;
+    size_t count;
+    rf_random random;
+    draw all, spares[RF_KEEP_ALL + 1];
+} picker;
+
+/* The entry, when a walk passes it in order and it is present. */
+static entry *visited(const void *node, VISIT visit)
 {
-    assert(count <= roster->count);
-    twalk_r(roster->by_name, consider,
-            &(picker){members, clients, count, roster->count, random});
+    entry *e = *(entry *const *)node;
+    return (visit == postorder || visit == leaf) && e->present ? e : NULL;
+}
+
+static void mark_members(const void *node, VISIT visit, void *context)
+{
+    picker *p = context;
+    entry *e = visited(node, visit);
+    if (!e)
+        return;
+    e->picked = takes(&p->all, &p->random);
+    p->spares[e->member.keep].wanted += e->picked;
+    p->spares[e->member.keep].left += !e->picked;
+}
+
+static void list_with_spares(const void *node, VISIT visit, void *context)
+{
+    picker *p = context;
+    const entry *e = visited(node, visit);
+    if (!e || !(e->picked || takes(&p->spares[e->member.keep], &p->random)))
+        return;
+    p->out.members[p->count] = e->member;
+    p->out.clients[p->count] = e->client;
+    p->out.spare[p->count++] = !e->picked;
+}
+
+/* The margin keeps 10 * 1.1 from rounding up to 12. */
+static size_t spares_for(size_t count, double over_select)
+{
+    return (size_t)ceil(fmax(0, (double)count * (over_select - 1) - 1e-6));
+}
+
+size_t rf_roster_seats(size_t count, double over_select)
+{
+    size_t classes = over_select > 1 ? rf_min(count, RF_KEEP_ALL) : 0;
+    return count + spares_for(count, over_select) + classes;
+}
+
+size_t rf_roster_pick(rf_picks out, const rf_roster *roster, size_t count,
+                      double over_select, rf_random random)
+{
+    assert(count <= roster->present);
+    picker p = {.out = out, .random = random, .all = {count, roster->present}};
+    twalk_r(roster->by_name, mark_members, &p);
+    for (size_t keep = 0; keep <= RF_KEEP_ALL; keep++)
+        p.spares[keep].wanted = spares_for(p.spares[keep].wanted, over_select);
+    twalk_r(roster->by_name, list_with_spares, &p);
+    return p.count;
 }

@@ -6,6 +6,7 @@
 #include "nn/recipe.h"
 #include "sampling/sampler.h"
 #include "sampling/strategy.h"
+#include "transport/parcel.h"
 
 typedef enum { RF_COSINE, RF_CONSTANT } rf_schedule;
 
@@ -16,7 +17,14 @@ typedef struct {
     size_t rounds;
     size_t clients; /* to wait for before the first round */
     size_t per_round;
+    double over_select;   /* each class sends this many times its members, if
+                             above 1 */
+    size_t quorum;        /* a round with fewer updates is tried again */
     uint64_t deadline_ms; /* from when the shards are ready; 0 for none */
+    uint64_t interval_ms; /* from the start of one round to that of the next */
+    size_t max_examples;  /* that an update is weighed by; 0 for no limit */
+    size_t eval_every;    /* rounds; 0 for only the last */
+    rf_wire wire;
 
     double svd_fraction; /* of the spectrum, by randomized SVD; 0 for exact */
     rf_strategy strategy;
@@ -32,5 +40,13 @@ typedef struct {
 
 /* The recipe with the rate of `round`, which counts from 1. */
 rf_recipe rf_settings_recipe(const rf_settings *settings, uint64_t round);
+
+/* Whether the model that ends `round` is evaluated. */
+static inline bool rf_settings_scores(const rf_settings *settings,
+                                      uint64_t round)
+{
+    return round == settings->rounds ||
+           (settings->eval_every && round % settings->eval_every == 0);
+}
 
 #endif

@@ -4,11 +4,12 @@
 
 #include "core/clock.h"
 #include "core/memory.h"
+#include "server/shelf.h"
 
 typedef struct {
     rf_status status;
     rf_report report;
-    rf_error why;
+    char *why; /* unless it answered */
 } answer;
 
 typedef struct {
@@ -18,14 +19,14 @@ typedef struct {
     rf_action next;
 
     rf_plan *plan;
+    rf_shelf *shelf;
     double opened_s;
     size_t barren_rounds;
 
     /* By seat. */
-    rf_model **shards;
+
     answer *answers;
     const rf_tensor **unsound;
-    double *examples;
 } simulator;
 
 /* Every member answers or declines, so simulated time never has to move. */
@@ -41,9 +42,11 @@ static rf_status tell(simulator *s, rf_event event, rf_error *err)
 static void release_round(simulator *s)
 {
     for (size_t seat = 0; s->plan && seat < s->plan->client_count; seat++) {
-        rf_model_destroy(s->shards[seat]);
-        s->shards[seat] = NULL;
+        free(s->answers[seat].why);
+        s->answers[seat].why = NULL;
     }
+    rf_shelf_destroy(s->shelf);
+    s->shelf = NULL;
     rf_plan_destroy(s->plan);
     s->plan = NULL;
 }
@@ -57,6 +60,8 @@ static rf_status decompose(simulator *s, rf_error *err)
     RF_TRY(rf_engine_deal(&s->plan, sim->engine, sim->settings,
                           s->round->number, s->round->members, s->round->count,
                           err));
+    RF_TRY(rf_shelf_create(&s->shelf, s->plan, sim->engine->model,
+                           sim->spill_bytes, sim->spill_folder, err));
     return tell(s, (rf_event){.kind = RF_EVENT_DECOMPOSED}, err);
 }
 
@@ -65,24 +70,29 @@ static rf_status train_member(void *context, size_t seat, size_t worker,
 {
     const simulator *s = context;
     const rf_simulation *sim = s->simulation;
-    RF_TRY(rf_shard_create(&s->shards[seat], s->plan, sim->engine->model, seat,
-                           err));
+
     uint64_t round = s->round->number;
     rf_task task = rf_task_make(
         s->round->members[seat].name, sim->settings->seed, round,
         rf_settings_recipe(sim->settings, round), sim->settings->holdout);
-    task.shard = s->shards[seat];
+    RF_TRY(
+        rf_shard_create(&task.shard, s->plan, sim->engine->model, seat, err));
     task.cancel = sim->cancel;
     answer *a = &s->answers[seat];
-    *a = (answer){.why = {"it gave no reason"}};
+    *a = (answer){0};
+    rf_error why = {"it gave no reason"};
     a->status = sim->train(&a->report, &task,
                            (char *)sim->contexts +
                                s->round->clients[seat] * sim->context_size,
-                           &a->why);
-    if (a->status == RF_OK || a->status == RF_EDECLINED ||
-        a->status == RF_ENUMERIC)
-        return RF_OK;
-    *err = a->why;
+                           &why);
+    if (a->status == RF_OK)
+        return rf_shelf_put(s->shelf, seat, task.shard, err);
+    rf_model_destroy(task.shard);
+    if (a->status == RF_EDECLINED || a->status == RF_ENUMERIC) {
+        a->why = rf_strdup(why.message);
+        return a->why ? RF_OK : rf_fail_nomem(err);
+    }
+    *err = why;
     return a->status == RF_ECANCELLED
                ? a->status
                : rf_fail_in(err, a->status, "%s", task.info.client);
@@ -110,20 +120,17 @@ static rf_status dispatch(simulator *s, rf_error *err)
 static rf_status fold(simulator *s, rf_error *err)
 {
     const rf_simulation *sim = s->simulation;
-    rf_updates updates = rf_updates_in_memory(s->shards);
-    RF_TRY(rf_engine_measure(s->unsound, sim->engine, s->plan, &updates,
-                             s->round->examples, err));
-    for (size_t seat = 0; seat < s->round->count; seat++)
-        s->examples[seat] = s->unsound[seat] ? 0 : s->round->examples[seat];
-    RF_TRY(rf_engine_fold(sim->engine, sim->settings, s->plan, &updates,
-                          s->examples, err));
+    rf_updates updates = rf_shelf_updates(s->shelf);
+    RF_TRY(rf_engine_aggregate(s->unsound, sim->engine, sim->settings, s->plan,
+                               &updates, s->round->examples, err));
     return tell(s, (rf_event){.kind = RF_EVENT_FOLDED, .unsound = s->unsound},
                 err);
 }
 
 static rf_error reason_left_out(const simulator *s, size_t seat)
 {
-    rf_error why = s->answers[seat].why;
+    rf_error why;
+    rf_error_set(&why, "%s", s->answers[seat].why ? s->answers[seat].why : "");
     if (s->round->outcomes[seat] == RF_EMPTY)
         rf_error_set(&why, "it trained on no examples");
     if (s->round->outcomes[seat] == RF_UNSOUND)
@@ -140,28 +147,27 @@ static rf_status account_for_members(simulator *s, const rf_metrics *metrics,
     const rf_observer *observer = &s->simulation->observer;
     for (size_t seat = 0; seat < s->round->count; seat++)
         if (s->round->outcomes[seat] != RF_ACCEPTED)
-            observer->warn(observer->context, reason_left_out(s, seat).message);
+            observer->log(RF_LOG_WARNING, reason_left_out(s, seat).message,
+                          observer->context);
 
     s->barren_rounds = metrics->clients ? 0 : s->barren_rounds + 1;
     if (s->barren_rounds == RF_MAX_BARREN_ROUNDS)
         return rf_fail(err, RF_ENUMERIC,
                        "no usable update came in %d rounds; %s",
                        RF_MAX_BARREN_ROUNDS, reason_left_out(s, 0).message);
-    if (s->barren_rounds) {
-        rf_error line;
-        rf_error_set(&line,
-                     "round %" PRIu64
-                     " has no usable update, so the model is unchanged",
-                     metrics->round);
-        observer->warn(observer->context, line.message);
-    }
+    if (s->barren_rounds)
+        rf_observer_log(observer, RF_LOG_WARNING,
+                        "round %" PRIu64
+                        " has no usable update, so the model is unchanged",
+                        metrics->round);
     return RF_OK;
 }
 
 static rf_status commit(simulator *s, rf_error *err)
 {
     const rf_simulation *sim = s->simulation;
-    rf_metrics metrics = rf_metrics_of(s->round, s->plan, sim->engine->model);
+    rf_metrics metrics =
+        rf_metrics_of(s->round, s->plan, sim->engine->model, RF_WIRE_FLOAT32);
     RF_TRY(account_for_members(s, &metrics, err));
     release_round(s);
     metrics.seconds = rf_clock_seconds() - s->opened_s;
@@ -178,6 +184,11 @@ static rf_status run(simulator *s, rf_error *err)
         [RF_ACTION_COMMIT] = commit,
     };
     const rf_simulation *sim = s->simulation;
+    const rf_settings *settings = sim->settings;
+    if (settings->quorum || settings->interval_ms || settings->over_select > 1)
+        return rf_fail(
+            err, RF_EINVAL,
+            "a simulation has no quorum, interval or over-selection");
     RF_TRY(rf_coordinator_create(&s->coordinator, sim->settings,
                                  sim->rounds_done, err));
     s->round = rf_coordinator_round(s->coordinator);
@@ -187,7 +198,9 @@ static rf_status run(simulator *s, rf_error *err)
                                .member = sim->members[c],
                                .client = c},
                     err));
-    if (s->next == RF_ACTION_NONE)
+    RF_TRY(tell(s, (rf_event){.kind = RF_EVENT_TICK}, err));
+    if (rf_coordinator_standing(s->coordinator)->present <
+        sim->settings->clients)
         return rf_fail(err, RF_EINVAL, "two clients have the same name");
     while (s->next != RF_ACTION_FINISH)
         RF_TRY(perform[s->next](s, err));
@@ -199,19 +212,17 @@ rf_status rf_simulate(const rf_simulation *simulation, rf_error *err)
     size_t seats = simulation->settings->per_round;
     simulator s = {
         .simulation = simulation,
-        .shards = rf_calloc(seats, sizeof(rf_model *)),
+
         .answers = rf_calloc(seats, sizeof *s.answers),
         .unsound = rf_calloc(seats, sizeof(rf_tensor *)),
-        .examples = rf_calloc(seats, sizeof *s.examples),
+
     };
-    rf_status st = s.shards && s.answers && s.unsound && s.examples
-                       ? run(&s, err)
-                       : rf_fail_nomem(err);
+    rf_status st = s.answers && s.unsound ? run(&s, err) : rf_fail_nomem(err);
     release_round(&s);
     rf_coordinator_destroy(s.coordinator);
-    free(s.shards);
+
     free(s.answers);
     free(s.unsound);
-    free(s.examples);
+
     return st;
 }

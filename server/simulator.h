@@ -10,16 +10,6 @@
 #define RF_MAX_BARREN_ROUNDS 10
 
 typedef struct {
-    void *context;
-
-    /* One line that says why a member's update is left out, or a round void. */
-    void (*warn)(void *context, const char *message);
-
-    /* The engine's model is the end of this round: evaluate it, keep it. */
-    rf_status (*commit)(void *context, rf_metrics *metrics, rf_error *err);
-} rf_observer;
-
-typedef struct {
     const rf_settings *settings;
     const rf_engine *engine;
     uint64_t rounds_done;
@@ -28,6 +18,11 @@ typedef struct {
     rf_train_fn *train;       /* called from several threads at once */
     void *contexts;           /* an array, with one for each member */
     size_t context_size;
+
+    /* A round's updates wait in memory if they take no more than this many
+     * bytes, or if there is no folder; otherwise in a nameless file there. */
+    size_t spill_bytes;
+    const char *spill_folder;
 
     rf_observer observer;
     const atomic_bool *cancel; /* or NULL */

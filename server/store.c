@@ -30,6 +30,25 @@ bool rf_store_holds_run(const char *folder)
     return false;
 }
 
+bool rf_store_is_in_use(const char *folder)
+{
+    int fd = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    bool in_use = fd >= 0 && flock(fd, LOCK_SH | LOCK_NB) != 0;
+    if (fd >= 0)
+        close(fd);
+    return in_use;
+}
+
+/* The check above holds the lock for an instant, so one refusal proves nothing.
+ * Some network file systems cannot lock at all; a run may still use them. */
+static bool lock_is_taken(int fd)
+{
+    for (int tries = 20; tries > 0; tries--, usleep(10000))
+        if (flock(fd, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK)
+            return false;
+    return true;
+}
+
 static rf_status take_folder(rf_store *store, const char *folder, rf_error *err)
 {
     RF_TRY(rf_path_join(&store->options, folder, RF_RUN_FILE, err));
@@ -39,9 +58,7 @@ static rf_status take_folder(rf_store *store, const char *folder, rf_error *err)
     store->lock = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (store->lock < 0)
         return rf_fail_errno(err, "open", folder);
-    /* Some network file systems cannot lock at all; a run may still use them.
-     */
-    if (flock(store->lock, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK)
+    if (lock_is_taken(store->lock))
         return rf_fail(err, RF_EINVAL,
                        "another process is running in %s; stop it, or choose "
                        "another --out",

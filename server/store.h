@@ -20,6 +20,9 @@ typedef struct rf_store rf_store;
 /* Whether any of a run's files is there. */
 bool rf_store_holds_run(const char *folder);
 
+/* Whether some process has the folder open as a store. */
+bool rf_store_is_in_use(const char *folder);
+
 /* Makes the folder if need be, and locks it against other processes. */
 rf_status rf_store_open(rf_store **out, const char *folder, rf_error *err);
 void rf_store_close(rf_store *store);

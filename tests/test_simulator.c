@@ -32,6 +32,7 @@ typedef struct {
     rf_settings settings;
     rf_backend backend;
     const rf_collectives *ranks;
+    const char *spill_folder;
 
     char warnings[4096];
     rf_metrics metrics; /* of the last round */
@@ -55,7 +56,7 @@ static rf_status behave(rf_report *out, const rf_task *task, void *context,
     return RF_OK;
 }
 
-static void note_warning(void *context, const char *message)
+static void note_warning(rf_log_level level, const char *message, void *context)
 {
     char *log = ((trial *)context)->warnings;
     snprintf(log + strlen(log), sizeof((trial *)0)->warnings - strlen(log),
@@ -124,6 +125,7 @@ static void *run_on_thread(void *context)
         .train = behave,
         .contexts = t->clients,
         .context_size = sizeof(client),
+        .spill_folder = t->spill_folder,
         .observer = {t, note_warning, note_round},
     };
     if (t->status == RF_OK)
@@ -218,6 +220,21 @@ test_a_back_end_with_its_own_memory_trains_the_same_model(void **state)
     }
 }
 
+static void test_updates_that_wait_on_disk_give_the_same_bytes(void **state)
+{
+    trial *in_memory = finished(".dn.", RF_FEDHM, OPENBLAS),
+          *t = trial_create(".dn.", RF_FEDHM, OPENBLAS);
+    rf_path folder = scratch_path("");
+    t->spill_folder = folder.text;
+    CHECK_OK(run(t));
+    CHECK(same_tensor_bytes(t->toy.model, in_memory->toy.model));
+    fault_arm(FAULT_DISK, 1);
+    CHECK_FAILS(run(t), RF_EIO, "No space left");
+    fault_disarm();
+    trial_destroy(t);
+    trial_destroy(in_memory);
+}
+
 /* Collectives between threads, which stand in for processes. */
 typedef struct {
     pthread_barrier_t barrier;
@@ -298,6 +315,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(test_a_run_that_cannot_progress_stops_with_the_cause),
         cmocka_unit_test(
             test_a_back_end_with_its_own_memory_trains_the_same_model),
+        cmocka_unit_test(test_updates_that_wait_on_disk_give_the_same_bytes),
         cmocka_unit_test(test_three_ranks_give_the_bytes_of_one),
         cmocka_unit_test(test_running_out_of_memory_is_reported),
     };

@@ -1,0 +1,230 @@
+/* A device: the SDK, with data from files. */
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "cli/commands.h"
+#include "cli/console.h"
+#include "core/memory.h"
+#include "formats/data.h"
+#include "formats/source.h"
+
+typedef struct {
+    workbench *w; /* its `train` is this device's examples */
+    char name[RF_MAX_NAME + 2];
+    char *token;
+    rf_path state;
+    uint64_t signature; /* of the files that those came from; 0 for unknown */
+} device;
+
+/* Changes when any file beside an IDX file does. A tree of images has none, as
+ * looking at every file would cost much of what reading them does. */
+static uint64_t signature_of(const char *path)
+{
+    rf_path folder = rf_path_parent(path), file;
+    rf_strings names = {0};
+    rf_error ignored;
+    uint64_t hash =
+        rf_path_is_folder(path) ||
+                rf_folder_list(&names, folder.text, &ignored) != RF_OK
+            ? 0
+            : RF_HASH_START;
+    for (size_t i = 0; hash && i < names.count; i++) {
+        struct stat info = {0};
+        char facts[96];
+        if (rf_path_join(&file, folder.text, names.items[i], &ignored) == RF_OK)
+            stat(file.text, &info);
+        snprintf(facts, sizeof facts, "%ju %jd %jd.%ld", (uintmax_t)info.st_ino,
+                 (intmax_t)info.st_size, (intmax_t)info.st_ctim.tv_sec,
+                 info.st_ctim.tv_nsec);
+        hash = rf_hash_text(rf_hash_text(hash, names.items[i]), facts);
+    }
+    rf_strings_clear(&names);
+    return hash;
+}
+
+static rf_status keep_own_part(workbench *w, rf_error *err)
+{
+    const options *o = &w->options;
+    rf_partition *partition;
+    RF_TRY(rf_partition_create(&partition, w->train, o->partition,
+                               o->part.count, o->validation, o->settings.seed,
+                               err));
+    rf_examples own = rf_partition_client(partition, o->part.index);
+    rf_dataset *gathered;
+    rf_status st = rf_dataset_gather(&gathered, &own, err);
+    rf_partition_destroy(partition);
+    RF_TRY(st);
+    rf_dataset_destroy(w->train);
+    w->train = gathered;
+    return RF_OK;
+}
+
+static rf_status read_examples(device *d, bool *resizable,
+                               const rf_schema *model, rf_error *err)
+{
+    workbench *w = d->w;
+    rf_data_location found;
+    RF_TRY(rf_data_locate(&found, w->options.data, err));
+    *resizable = rf_path_is_folder(found.train.text);
+    uint64_t signature = model->channels ? signature_of(found.train.text) : 0;
+    if (signature && signature == d->signature)
+        return RF_OK;
+
+    d->signature = 0;
+    rf_dataset_destroy(w->train);
+    w->train = NULL;
+    rf_extent extent =
+        model->channels
+            ? (rf_extent){model->channels, model->height, model->width}
+            : w->options.input;
+    if (*resizable && !extent.channels) /* only the classes matter as yet */
+        extent = (rf_extent){1, 1, 1};
+    RF_TRY(
+        rf_data_read(&w->train, found.train.text, extent,
+                     &(rf_strings){(char **)model->classes, model->class_count},
+                     w->pool, err));
+    if (w->options.part.count)
+        RF_TRY(keep_own_part(w, err));
+    d->signature = signature;
+    return RF_OK;
+}
+
+/* Once it has joined, a device whose data are being changed sits a task out. */
+static rf_status provide(rf_arrays *out, const rf_schema *model, void *context,
+                         rf_error *err)
+{
+    device *d = context;
+    rf_status st = read_examples(d, &out->resizable, model, err);
+    if (st != RF_OK)
+        return model->channels ? RF_EDECLINED : st;
+    const rf_dataset *data = d->w->train;
+    rf_extent e = data->extent;
+    out->schema =
+        (rf_schema){e.channels, e.height, e.width, data->classes.count,
+                    (const char *const *)data->classes.items};
+    out->count = data->count;
+    out->bytes = data->bytes;
+    out->floats = data->reals;
+    out->labels = data->labels;
+    return RF_OK;
+}
+
+static void show(rf_log_level level, const char *line, void *context)
+{
+    const device *d = context;
+    if (level == RF_LOG_WARNING)
+        console_warn("%s: %s", d->name, line);
+    else if (!d->w->options.quiet)
+        console_note("%s: %s", d->name, line);
+}
+
+static rf_status choose_name(device *d, rf_error *err)
+{
+    const options *o = &d->w->options;
+    if (o->client.name)
+        RF_TRY(rf_name_check(o->client.name, err));
+    if (o->client.name)
+        snprintf(d->name, sizeof d->name, "%s", o->client.name);
+    else if (o->part.count)
+        snprintf(d->name, sizeof d->name, "client-%zu", o->part.index);
+    else if (gethostname(d->name, sizeof d->name - 1) != 0)
+        return rf_fail(err, RF_EINVAL, "this machine has no name; give --name");
+    return RF_OK;
+}
+
+/* With a fleet, a part has the capacity that `simulate` would give it. */
+static rf_status choose_keep(double *out, const options *o, rf_error *err)
+{
+    rf_member *members = NULL;
+    if (o->part.count && o->fleet.count > 1)
+        RF_TRY(rf_fleet_enlist(&members, &o->fleet, o->part.count, err));
+    *out = rf_keep_ratio(members ? members[o->part.index].keep
+                                 : rf_fleet_most(&o->fleet));
+    free(members);
+    return RF_OK;
+}
+
+/* One folder for each token and name, so that runs never share an identity. */
+static rf_status default_state(device *d, rf_error *err)
+{
+    const char *base = getenv("XDG_STATE_HOME"), *home = getenv("HOME"),
+               *invite = d->w->options.client.invite_file;
+    bool has_base = base && base[0] == '/';
+    if ((!has_base && !home) || (!d->token && !invite))
+        return rf_fail(err, RF_EINVAL, "%s",
+                       d->token || invite
+                           ? "there is no home folder; give --state"
+                           : "give --invite, or --server and --token-file");
+    char *text = NULL;
+    size_t size;
+    if (!d->token)
+        RF_TRY(rf_source_slurp(&text, &size, invite, (size_t)1 << 16, err));
+    rf_digest token = rf_digest_of(text ? text : d->token),
+              name = rf_digest_of(d->name);
+    free(text);
+    return rf_path_format(
+        &d->state, err, "%s%s/refract/%.16s-%.16s", has_base ? base : home,
+        has_base ? "" : "/.local/state", token.text, name.text);
+}
+
+static rf_status configure(rf_client_options *c, device *d, rf_error *err)
+{
+    const options *o = &d->w->options;
+    if (!c->server && !c->invite_file)
+        return rf_fail(err, RF_EINVAL,
+                       "give --invite, or --server and --token-file");
+    RF_TRY(choose_name(d, err));
+    RF_TRY(choose_keep(&c->keep, o, err));
+    if (o->token_file)
+        RF_TRY(rf_token_read(&d->token, o->token_file, err));
+    if (!c->state_folder) {
+        RF_TRY(default_state(d, err));
+        c->state_folder = d->state.text;
+    }
+    c->size = sizeof *c;
+    c->name = d->name;
+    c->token = d->token;
+    c->insecure = o->access.insecure;
+    c->data = provide;
+    c->log = show;
+    c->context = d;
+    return RF_OK;
+}
+
+static rf_status report(const device *d, rf_error *err)
+{
+    const options *o = &d->w->options;
+    const char *model = o->client.model_file;
+    if (o->json)
+        return console_json(
+            json_pack("{ss so}", "name", d->name, "model",
+                      model ? console_json_text(model) : json_null()),
+            err);
+    if (model)
+        console_row("model", "%s", model);
+    return RF_OK;
+}
+
+rf_status run_client(workbench *w, rf_error *err)
+{
+    device d = {w};
+    rf_client_options settings = w->options.client;
+    rf_client *client = NULL;
+    signal(SIGPIPE, SIG_IGN);
+    rf_status st = configure(&settings, &d, err);
+    if (st == RF_OK)
+        st = rf_client_create(&client, &settings, err);
+    if (st == RF_OK) {
+        catch_interruptions(client);
+        st = rf_client_run(client, err);
+        catch_interruptions(NULL);
+    }
+    if (st != RF_OK && client)
+        rf_error_prefix(err, "%s", d.name);
+    rf_client_destroy(client);
+    free(d.token);
+    return st == RF_OK ? report(&d, err) : st;
+}

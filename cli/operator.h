@@ -1,0 +1,33 @@
+/* Asking a run's own server, as its operator. */
+#ifndef RF_CLI_OPERATOR_H
+#define RF_CLI_OPERATOR_H
+
+#include "formats/json.h"
+
+/* `*out` is the JSON at `path`, or NULL if no server of this run answers. */
+rf_status operator_ask(json_t **out, const char *folder, const char *path,
+                       rf_error *err);
+
+/* "84.2% on 120 examples, round 10", or "-" for no score. */
+typedef struct {
+    char text[96];
+} score_label;
+score_label score_describe(const json_t *score);
+
+static inline json_int_t integer_at(const json_t *object, const char *key)
+{
+    return json_integer_value(json_object_get(object, key));
+}
+
+static inline double number_at(const json_t *object, const char *key)
+{
+    return json_number_value(json_object_get(object, key));
+}
+
+static inline const char *string_at(const json_t *object, const char *key)
+{
+    const char *text = json_string_value(json_object_get(object, key));
+    return text ? text : "";
+}
+
+#endif

@@ -1,0 +1,83 @@
+#include "cli/commands.h"
+#include "cli/console.h"
+#include "cli/operator.h"
+#include "server/store.h"
+
+static rf_status remember(const json_t *record, void *context, rf_error *err)
+{
+    json_t **last = context;
+    json_decref(*last);
+    *last = json_incref((json_t *)record);
+    return RF_OK;
+}
+
+static rf_status count_devices(json_int_t *out, const char *folder,
+                               rf_error *err)
+{
+    rf_registry *registry;
+    RF_TRY(rf_registry_open(&registry, folder, err));
+    *out = 0;
+    for (size_t i = 0; i < registry->count; i++)
+        *out += !registry->devices[i]->revoked;
+    rf_registry_close(registry);
+    return RF_OK;
+}
+
+static rf_status read_folder(json_t **out, const char *folder, rf_error *err)
+{
+    json_int_t devices;
+    rf_journal *log;
+    RF_TRY(count_devices(&devices, folder, err));
+    RF_TRY(rf_journal_open(&log, folder, RF_METRICS_FILE, false, err));
+    json_t *last = json_null();
+    rf_status st = rf_journal_follow(log, remember, &last, err);
+    rf_journal_close(log);
+    json_int_t round = integer_at(last, "round");
+    *out =
+        json_pack("{sI sI ss ss sI so}", "round", round, "rounds_done", round,
+                  "state", "stopped", "activity", "the server is not running",
+                  "clients", devices, "last_round", last);
+    return st == RF_OK && !*out ? rf_fail_nomem(err) : st;
+}
+
+static void tabulate(const json_t *status)
+{
+    const json_t *last = json_object_get(status, "last_round"),
+                 *classes = json_object_get(status, "classes");
+    console_row("state", "%s", string_at(status, "activity"));
+    if (json_object_get(status, "rounds"))
+        console_row("rounds done", "%lld of %lld",
+                    integer_at(status, "rounds_done"),
+                    integer_at(status, "rounds"));
+    else
+        console_row("rounds done", "%lld", integer_at(status, "rounds_done"));
+    console_row("devices", "%lld", integer_at(status, "clients"));
+    if (json_is_number(json_object_get(last, "train_loss")))
+        console_row("training loss", "%.4f", number_at(last, "train_loss"));
+    if (json_object_get(last, "test_accuracy"))
+        console_row("test accuracy", "%.2f%%",
+                    100 * number_at(last, "test_accuracy"));
+    if (integer_at(status, "best_round"))
+        console_row("best model", "round %lld",
+                    integer_at(status, "best_round"));
+    for (size_t i = 0; i < json_array_size(classes); i++) {
+        const json_t *c = json_array_get(classes, i);
+        console_row("class", "keep %-5g  devices: %-5lld  score: %s",
+                    number_at(c, "keep"), integer_at(c, "devices"),
+                    score_describe(json_object_get(c, "score")).text);
+    }
+}
+
+rf_status run_status(workbench *w, rf_error *err)
+{
+    const char *folder = w->options.checkpoint;
+    json_t *status;
+    RF_TRY(operator_ask(&status, folder, "/v1/status", err));
+    rf_status st = status ? RF_OK : read_folder(&status, folder, err);
+    if (st == RF_OK && w->options.json)
+        return console_json(status, err);
+    if (st == RF_OK)
+        tabulate(status);
+    json_decref(status);
+    return st;
+}

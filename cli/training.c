@@ -1,0 +1,151 @@
+#include "cli/training.h"
+
+#include <inttypes.h>
+
+#include "core/clock.h"
+
+static rf_status evaluate(rf_metrics *metrics, const training *t,
+                          const atomic_bool *cancel, rf_error *err)
+{
+    const workbench *w = t->w;
+    rf_examples validation = t->run.partition
+                                 ? rf_partition_validation(t->run.partition)
+                                 : (rf_examples){0};
+    if (validation.count)
+        RF_TRY(rf_evaluate(&metrics->validation, &w->network, w->model,
+                           &validation, w->pool, cancel, err));
+    if (!w->test)
+        return RF_OK;
+    return rf_evaluate(&metrics->test, &w->network, w->model,
+                       &(rf_examples){w->test, NULL, w->test->count}, w->pool,
+                       cancel, err);
+}
+
+rf_status training_commit(void *context, rf_metrics *metrics, rf_error *err)
+{
+    training *t = context;
+    const options *o = &t->w->options;
+    if (rf_settings_scores(&o->settings, metrics->round))
+        RF_TRY(evaluate(metrics, t, t->interrupted, err));
+    RF_TRY(rf_store_commit(t->run.store, t->w->model, metrics, err));
+    t->run.rounds_done = metrics->round;
+    t->latest = *metrics;
+    if (!o->quiet)
+        progress_show(&t->progress, metrics);
+    return RF_OK;
+}
+
+void training_log(rf_log_level level, const char *line, void *context)
+{
+    const training *t = context;
+    if (level == RF_LOG_WARNING)
+        console_warn("%s", line);
+    else if (!t->w->options.quiet)
+        console_note("%s", line);
+}
+
+static size_t shard_values(const rf_model *model, rf_keep keep)
+{
+    size_t values = 0;
+    for (const rf_tensor *t = model->tensors; t < model->tensors + model->count;
+         t++) {
+        bool sharded = t->role == RF_ROLE_FACTOR && keep < RF_KEEP_ALL;
+        values += rf_tensor_values(
+            t, sharded ? rf_keep_terms(keep, rf_tensor_side(t)) : 0);
+    }
+    return values;
+}
+
+static void introduce(const training *t)
+{
+    const workbench *w = t->w;
+    const options *o = &w->options;
+    if (!w->test && o->validation == 0 && o->settings.holdout == 0)
+        console_warn("there is no test set, so the model is not scored; give "
+                     "--test or --holdout");
+    if (o->quiet)
+        return;
+    if (o->command != SERVE)
+        console_note("%zu examples of %s in %zu classes, over %zu clients, %zu "
+                     "in each round",
+                     rf_partition_training(t->run.partition).count,
+                     rf_extent_describe(w->train->extent).text,
+                     w->network.classes.count, o->settings.clients,
+                     o->settings.per_round);
+    for (size_t i = 0; i < o->fleet.count; i++)
+        console_note(
+            "a client at keep %g trains %zu parameters; the model has %zu",
+            rf_keep_ratio(o->fleet.keeps[i]),
+            shard_values(w->model, o->fleet.keeps[i]),
+            rf_model_values(w->model));
+    if (t->run.resumed)
+        console_note("resuming %s after round %" PRIu64, t->run.folder.text,
+                     t->run.rounds_done);
+    else
+        console_note("writing to %s", t->run.folder.text);
+}
+
+static void show_score(const char *label, rf_evaluation score)
+{
+    if (score.examples)
+        console_row(label, "%.2f%%", 100 * score.accuracy);
+}
+
+static rf_status report(training *t, double started_s, rf_error *err)
+{
+    const rf_metrics *m = &t->latest;
+    if (m->round == 0) /* the run was over already */
+        RF_TRY(evaluate(&t->latest, t, NULL, err));
+    double seconds = rf_clock_seconds() - started_s;
+    rf_path model;
+    RF_TRY(rf_path_join(&model, t->run.folder.text, RF_MODEL_FILE, err));
+    if (t->w->options.json)
+        return console_json(
+            rf_metrics_add_scores(
+                json_pack("{so so sI sf}", "out",
+                          console_json_text(t->run.folder.text), "model",
+                          console_json_text(model.text), "rounds",
+                          (json_int_t)t->run.rounds_done, "seconds", seconds),
+                m),
+            err);
+    show_score("test accuracy", m->test);
+    show_score("validation accuracy", m->validation);
+    show_score("holdout accuracy", m->holdout);
+    console_row("rounds", "%" PRIu64, t->run.rounds_done);
+    console_row("time", "%.1f s", seconds);
+    console_row("model", "%s", model.text);
+    return RF_OK;
+}
+
+static rf_status conduct(training *t,
+                         rf_status (*drive)(training *t, rf_error *err),
+                         rf_error *err)
+{
+    const options *o = &t->w->options;
+    double started_s = rf_clock_seconds();
+    RF_TRY(run_open(&t->run, t->w, err));
+    t->interrupted = catch_interruptions(NULL);
+    introduce(t);
+    t->progress = progress_start(t->run.rounds_done, o->settings.rounds,
+                                 o->command != SIMULATE);
+    rf_status st = drive(t, err);
+    if (st == RF_OK)
+        return report(t, started_s, err);
+    if (st == RF_ENUMERIC) /* resuming would only repeat it */
+        return st;
+    rf_error cause = *err;
+    return rf_fail(err, st,
+                   "%s; the run is safe up to round %" PRIu64
+                   ", and --resume --out '%s' continues it",
+                   cause.message, t->run.rounds_done, t->run.folder.text);
+}
+
+rf_status training_conduct(workbench *w,
+                           rf_status (*drive)(training *t, rf_error *err),
+                           rf_error *err)
+{
+    training t = {.w = w};
+    rf_status st = conduct(&t, drive, err);
+    run_clear(&t.run);
+    return st;
+}

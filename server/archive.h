@@ -1,0 +1,38 @@
+/* The models that a served run keeps besides its latest: models/round-N for the
+ * last few rounds and the last evaluated one, and the best, which is also
+ * best.safetensors. All follow from the committed model and the metrics, so a
+ * crash at any point is put right by the next open. */
+#ifndef RF_SERVER_ARCHIVE_H
+#define RF_SERVER_ARCHIVE_H
+
+#include "core/file.h"
+#include "server/metrics.h"
+
+#define RF_BEST_FILE "best.safetensors"
+
+/* Rounds, or 0 for none. */
+typedef struct {
+    uint64_t best;      /* by validation or else test accuracy; or the latest */
+    uint64_t evaluated; /* the latest that the settings have evaluated */
+    double accuracy;    /* of the best; negative if nothing is scored */
+} rf_highlights;
+
+typedef struct {
+    const char *folder; /* the run's */
+    const rf_settings *settings;
+    size_t recent; /* how many of the last rounds to keep */
+    rf_highlights highlights;
+} rf_archive;
+
+/* Given the first three fields, works out the last. */
+rf_status rf_archive_open(rf_archive *archive, const rf_model *model,
+                          uint64_t rounds_done, rf_error *err);
+
+/* `model` has just been committed, with these metrics. */
+rf_status rf_archive_add(rf_archive *archive, const rf_model *model,
+                         const rf_metrics *metrics, rf_error *err);
+
+rf_status rf_archive_path(rf_path *out, const rf_archive *archive,
+                          uint64_t round, rf_error *err);
+
+#endif

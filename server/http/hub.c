@@ -1,0 +1,102 @@
+#include "server/http/hub.h"
+
+#include "core/memory.h"
+
+/* Waits end at different times, so that devices that came together do not all
+ * poll again together. */
+#define SHORTEST_WAIT_MS 12000
+#define WAIT_SPREAD_MS 11000
+
+_Static_assert(SHORTEST_WAIT_MS + WAIT_SPREAD_MS + 1000 < RF_MAX_POLL_MS,
+               "a poll is answered within the promised time");
+
+void rf_hub_check(rf_hub *hub, rf_status st, const rf_error *err)
+{
+    if (hub->status == RF_OK && st != RF_OK) {
+        hub->status = st;
+        hub->err = *err;
+    }
+}
+
+void rf_hub_tell(rf_hub *hub, rf_event event)
+{
+    rf_action action = RF_ACTION_NONE;
+    rf_error err;
+    if (hub->status != RF_OK)
+        return;
+    event.now_ms = hub->now_ms;
+    rf_hub_check(hub,
+                 rf_coordinator_step(&action, hub->coordinator, &event, &err),
+                 &err);
+    if (action == RF_ACTION_NONE)
+        return;
+    hub->next = action;
+    if (action == RF_ACTION_FOLD || action == RF_ACTION_ABANDON)
+        rf_rounds_close(hub, action);
+}
+
+bool rf_hub_is_training(const rf_hub *hub, uint64_t first_id)
+{
+    return hub->standing->phase == RF_TRAINING &&
+           hub->spool.first_id == first_id;
+}
+
+size_t rf_hub_awaited_seat(const rf_hub *hub, const rf_device *device)
+{
+    size_t seat = hub->presences[device->id].seat;
+    bool awaited = hub->standing->phase == RF_TRAINING && seat != RF_NO_SEAT &&
+                   hub->round->outcomes[seat] == RF_AWAITED;
+    return awaited ? seat : RF_NO_SEAT;
+}
+
+rf_status rf_hub_enrol(const rf_device *device, void *context, rf_error *err)
+{
+    rf_hub *hub = context;
+    while (hub->presence_count <= device->id) {
+        rf_presence *more =
+            rf_grow(hub->presences, hub->presence_count, sizeof *more);
+        if (!more)
+            return rf_fail_nomem(err);
+        more[hub->presence_count++].seat = RF_NO_SEAT;
+        hub->presences = more;
+    }
+    hub->presences[device->id].absent = false;
+    rf_member member = {device->claim.name, device->claim.keep};
+    if (!device->revoked) {
+        rf_hub_tell(hub, (rf_event){.kind = RF_EVENT_JOIN,
+                                    .member = member,
+                                    .client = device->id});
+        return RF_OK;
+    }
+
+    hub->presences[device->id].downloads++;
+    hub->rescan = true;
+    size_t seat = rf_hub_awaited_seat(hub, device);
+    if (seat != RF_NO_SEAT)
+        rf_hub_tell(hub, (rf_event){.kind = RF_EVENT_DECLINE,
+                                    .round = hub->round->number,
+                                    .seat = seat});
+    rf_hub_tell(hub, (rf_event){.kind = RF_EVENT_LEAVE, .member = member});
+    return RF_OK;
+}
+
+void rf_hub_park(const rf_hub *hub, rf_wait *wait, rf_request *request,
+                 size_t device)
+{
+    uint64_t scattered = (device + hub->now_ms) * 0x9E3779B97F4A7C15U >> 40;
+    *wait = (rf_wait){request, hub->now_ms + SHORTEST_WAIT_MS +
+                                   scattered % WAIT_SPREAD_MS};
+}
+
+void rf_answer_message(rf_request *request, const ProtobufCMessage *message)
+{
+    rf_packed packed;
+    rf_error err;
+    if (rf_message_pack(&packed, message, &err) != RF_OK) {
+        rf_request_refuse(request, 503, "the server is out of memory");
+        return;
+    }
+    rf_request_answer(request, (rf_answer){200, RF_TYPE_PROTOBUF}, packed.bytes,
+                      packed.size);
+    free(packed.bytes);
+}

@@ -1,0 +1,190 @@
+/* The state of a running server, which the files of this folder share.
+ *
+ * One thread, the loop, owns all of it and answers every request. Slow work
+ * goes to two workers: `compute` decomposes, folds, commits and cuts models,
+ * and `disk` syncs joins and checks updates. The loop reads the model and the
+ * plan only while a round is in training, and `compute` changes them only when
+ * it is not and no update is being checked. So nothing here needs a lock. */
+#ifndef RF_SERVER_HTTP_HUB_H
+#define RF_SERVER_HTTP_HUB_H
+
+#include "server/archive.h"
+#include "server/http/serve.h"
+#include "server/spool.h"
+#include "server/worker.h"
+#include "transport/http_server.h"
+
+#define RF_NO_SEAT SIZE_MAX
+
+/* A parked request, which is answered one way or another by `until_ms`. */
+typedef struct {
+    rf_request *request; /* or NULL */
+    uint64_t until_ms;
+} rf_wait;
+
+typedef struct {
+    uint64_t round; /* 0 for none */
+    rf_report report;
+} rf_device_score;
+
+/* What is known of a device besides the registry's record. */
+typedef struct {
+    rf_wait poll, fetch;
+    uint64_t fetch_round; /* 0 for the best */
+    size_t seat;          /* in the round that is in training */
+    uint64_t downloads;   /* only the newest goes on */
+    uint64_t seen_ms;     /* 0 if not by this process */
+    bool absent;          /* it has missed a deadline, and not been back */
+    rf_device_score score;
+} rf_presence;
+
+/* A seat's update as it arrives. */
+typedef struct {
+    uint64_t length;  /* 0 until a PUT gives it */
+    uint64_t stored;  /* the last frame counts only once the whole is checked */
+    uint64_t uploads; /* only the newest goes on */
+    enum { RF_ARRIVING, RF_CHECKING, RF_KEPT } state;
+} rf_upload;
+
+typedef struct rf_cut rf_cut;
+
+typedef struct {
+    const rf_service *service;
+    uint64_t now_ms;
+    rf_status status; /* the first failure, which ends the run */
+    rf_error err;
+
+    rf_http_server *http;
+    int wake_fd;
+    rf_worker *compute, *disk;
+
+    rf_registry *registry;
+    rf_presence *presences; /* by device */
+    size_t presence_count, joining;
+    rf_journal *scores;
+    uint64_t reported_round; /* whose scores were last logged */
+    bool rescan;             /* a parked request may have its answer now */
+
+    rf_coordinator *coordinator;
+    const rf_round *round;
+    const rf_standing *standing;
+    rf_action next; /* yet to be started */
+
+    rf_spool spool;
+    rf_upload *uploads; /* by seat */
+    const rf_tensor **unsound;
+    size_t checking;
+
+    uint64_t opened_ms;
+    rf_chore chore; /* the round's one at a time */
+    rf_metrics metrics;
+    bool warned[RF_KEEP_ALL + 1]; /* of a class of one */
+    bool warned_of_examples;
+
+    rf_archive archive;       /* `compute`'s */
+    rf_highlights highlights; /* the loop's copy */
+    rf_cut *cuts;
+
+    rf_metrics last;    /* of the last round that this process committed */
+    uint64_t needed_ms; /* when a device last had a use for the server */
+    uint64_t bytes_sent, bytes_received, updates_refused, rounds_retried;
+} rf_hub;
+
+/* ---- hub.c --------------------------------------------------------------- */
+
+#define RF_LOG(hub, level, ...) \
+    rf_observer_log(&(hub)->service->observer, RF_LOG_##level, __VA_ARGS__)
+
+/* Ends the run, unless `st` is RF_OK. */
+void rf_hub_check(rf_hub *hub, rf_status st, const rf_error *err);
+
+/* Gives the coordinator an event, as of now. */
+void rf_hub_tell(rf_hub *hub, rf_event event);
+
+/* Whether the round in training is the one whose ids begin with `first_id`. */
+bool rf_hub_is_training(const rf_hub *hub, uint64_t first_id);
+
+/* The device's seat if its update is awaited, and otherwise RF_NO_SEAT. */
+size_t rf_hub_awaited_seat(const rf_hub *hub, const rf_device *device);
+
+/* Brings the coordinator up to date with a device's record. */
+rf_status rf_hub_enrol(const rf_device *device, void *hub, rf_error *err);
+
+void rf_hub_park(const rf_hub *hub, rf_wait *wait, rf_request *request,
+                 size_t device);
+void rf_answer_message(rf_request *request, const ProtobufCMessage *message);
+
+/* ---- rounds.c ------------------------------------------------------------ */
+
+rf_status rf_rounds_recover(rf_hub *hub, rf_error *err);
+
+/* The round in training has just ended, with this action. */
+void rf_rounds_close(rf_hub *hub, rf_action action);
+
+/* Starts whatever the coordinator has asked for, if it can be started. */
+void rf_rounds_advance(rf_hub *hub);
+
+/* ---- routes.c, and a file for each route --------------------------------- */
+
+typedef enum {
+    RF_BY_ANYONE = 1 << 0,
+    RF_BY_JOIN_TOKEN = 1 << 1,
+    RF_BY_INVITATION = 1 << 2,
+    RF_BY_DEVICE = 1 << 3,
+    RF_BY_OPERATOR = 1 << 4,
+} rf_bearer;
+
+typedef struct {
+    rf_hub *hub;
+    rf_request *request;
+    rf_bearer bearer;
+    rf_digest token;
+    const rf_device *device; /* with RF_BY_DEVICE */
+    size_t seat; /* of the task in the path, which is this device's */
+} rf_call;
+
+void rf_routes_handle(rf_request *request, void *hub);
+
+/* Gives `then` the call again, with its body as a message of that type. */
+typedef void rf_message_fn(const rf_call *call, const void *message);
+void rf_call_expect(const rf_call *call, const ProtobufCMessageDescriptor *type,
+                    size_t limit, rf_message_fn *then);
+
+typedef void rf_route_fn(const rf_call *call);
+rf_route_fn rf_route_join, rf_route_task, rf_route_shard, rf_route_model,
+    rf_route_update_head, rf_route_update_put, rf_route_status,
+    rf_route_metrics;
+
+/* Each answers a device's parked request if it can, or if its time is up, and
+ * returns whether it did. */
+bool rf_task_offer(rf_hub *hub, const rf_device *device);
+bool rf_model_offer(rf_hub *hub, const rf_device *device);
+
+/* Frees the cuts that no device may ask for any more, or else all. */
+void rf_cuts_prune(rf_hub *hub, bool all);
+
+/* What the run is doing or waiting for, in a few words. */
+typedef struct {
+    char text[128];
+} rf_activity;
+rf_activity rf_hub_activity(const rf_hub *hub);
+
+/* ---- scores.c ------------------------------------------------------------ */
+
+rf_status rf_scores_open(rf_hub *hub, rf_error *err);
+bool rf_scores_owed(const rf_hub *hub, const rf_device *device);
+void rf_scores_take(rf_hub *hub, const rf_device *device,
+                    rf_device_score score);
+
+/* A class's scores of the latest round that any of it has evaluated, by
+ * examples. */
+typedef struct {
+    rf_device_score score;
+    size_t devices, scorers;
+} rf_class_summary;
+rf_class_summary rf_scores_of_class(const rf_hub *hub, rf_keep keep);
+
+/* Logs the evaluated round's scores by class, once. */
+void rf_scores_report(rf_hub *hub);
+
+#endif

@@ -1,0 +1,253 @@
+/* POST /v1/join */
+#include <stdio.h>
+#include <string.h>
+
+#include "core/memory.h"
+#include "server/http/hub.h"
+
+/* The largest class that fits, or 0. */
+static rf_keep class_for(const rf_fleet *fleet, rf_keep capacity)
+{
+    rf_keep best = 0;
+    for (size_t i = 0; i < fleet->count; i++)
+        if (fleet->keeps[i] <= capacity && fleet->keeps[i] > best)
+            best = fleet->keeps[i];
+    return best;
+}
+
+static rf_status check_classes(const Rf__Pb__Data *data,
+                               const rf_strings *classes, rf_error *err)
+{
+    if (data->n_classes > classes->count)
+        return rf_fail(err, RF_EINVAL,
+                       "its examples have %zu classes, but the model has %zu",
+                       data->n_classes, classes->count);
+    uint32_t *places = rf_malloc(data->n_classes, sizeof *places);
+    rf_status st =
+        places ? rf_classes_match(places,
+                                  &(rf_strings){data->classes, data->n_classes},
+                                  classes, err)
+               : rf_fail_nomem(err);
+    free(places);
+    return st;
+}
+
+static rf_status check_scaling(const char *text, const rf_scaling *expected,
+                               rf_error *err)
+{
+    rf_scaling scaling;
+    RF_TRY(rf_scaling_parse(&scaling, text, err));
+    bool same = scaling.count == expected->count;
+    for (size_t c = 0; same && c < scaling.count; c++)
+        same = scaling.mean[c] == expected->mean[c] &&
+               scaling.deviation[c] == expected->deviation[c];
+    if (same || scaling.count == 0)
+        return RF_OK;
+    char *wanted = rf_scaling_format(expected);
+    rf_error_set(err, "it scales its input by %s, but the model by %s", text,
+                 wanted ? wanted : "another");
+    free(wanted);
+    return RF_EINVAL;
+}
+
+static rf_status check_data(const Rf__Pb__Data *data,
+                            const rf_expectation *expected, rf_error *err)
+{
+    rf_extent own = {data->channels, data->height, data->width};
+    if (own.channels && expected->input.channels && !data->resizable &&
+        !rf_extent_equal(own, expected->input))
+        return rf_fail(err, RF_EINVAL,
+                       "its examples are %s, but the model takes %s",
+                       rf_extent_describe(own).text,
+                       rf_extent_describe(expected->input).text);
+    if (expected->classes->count)
+        RF_TRY(check_classes(data, expected->classes, err));
+    return data->scaling[0] && expected->scaling.count
+               ? check_scaling(data->scaling, &expected->scaling, err)
+               : RF_OK;
+}
+
+static rf_status check_fit(const Rf__Pb__Join *join, const rf_hub *hub,
+                           rf_error *err)
+{
+    const rf_service *s = hub->service;
+    if (join->version != RF_PROTOCOL_VERSION)
+        return rf_fail(
+            err, RF_EINVAL,
+            "it speaks version %u of the protocol, and this server version %d",
+            (unsigned)join->version, RF_PROTOCOL_VERSION);
+    if (!class_for(s->fleet, join->keep))
+        return rf_fail(
+            err, RF_EINVAL, "it can hold keep %g, but the smallest class is %g",
+            rf_keep_ratio(join->keep), rf_keep_ratio(rf_fleet_least(s->fleet)));
+    if (join->needs_architecture && !s->describes_itself)
+        return rf_fail(err, RF_EINVAL,
+                       "the server does not know its model's architecture, so "
+                       "a device must bring its own training code");
+    return join->data ? check_data(join->data, &s->expected, err) : RF_OK;
+}
+
+static rf_status check_form(const Rf__Pb__Join *join, rf_error *err)
+{
+    RF_TRY(rf_name_check(join->name, err));
+    if (!rf_secret_is_valid(join->credential))
+        return rf_fail(err, RF_EINVAL,
+                       "a credential is %d lower-case hexadecimal digits",
+                       RF_SECRET_DIGITS);
+    if (join->keep < 1 || join->keep > RF_KEEP_ALL)
+        return rf_fail(err, RF_EINVAL,
+                       "a keep ratio is from 1 to %u thousandths, not %u",
+                       RF_KEEP_ALL, (unsigned)join->keep);
+    return RF_OK;
+}
+
+static void welcome(rf_request *request, const rf_hub *hub,
+                    const rf_claim *claim)
+{
+    const rf_expectation *expected = &hub->service->expected;
+    char *scaling = rf_scaling_format(&expected->scaling);
+    Rf__Pb__Data data = RF__PB__DATA__INIT;
+    data.channels = (uint32_t)expected->input.channels;
+    data.height = (uint32_t)expected->input.height;
+    data.width = (uint32_t)expected->input.width;
+    data.n_classes = expected->classes->count;
+    data.classes = expected->classes->items;
+    data.scaling = scaling;
+
+    Rf__Pb__Welcome message = RF__PB__WELCOME__INIT;
+    message.version = RF_PROTOCOL_VERSION;
+    message.keep = claim->keep;
+    message.data = data.channels || data.n_classes ? &data : NULL;
+    message.holdout = hub->service->settings->holdout;
+    if (scaling)
+        rf_answer_message(request, &message.base);
+    else
+        rf_request_refuse(request, 503, "the server is out of memory");
+    free(scaling);
+}
+
+typedef struct {
+    rf_chore chore;
+    rf_hub *hub;
+    rf_request *request;
+    rf_claim claim;
+    rf_digest token;
+    bool invited;
+} admission;
+
+static const rf_digest *invitation_of(const admission *a)
+{
+    return a->invited ? &a->token : NULL;
+}
+
+static void pronounce(const admission *a, rf_verdict verdict)
+{
+    const char *name = a->claim.name;
+    if (verdict == RF_ADMITTED)
+        welcome(a->request, a->hub, &a->claim);
+    else if (verdict == RF_NAME_TAKEN)
+        rf_request_refuse(a->request, 409,
+                          "the name '%s' is another device's; take another, or "
+                          "have that one revoked and use an invitation",
+                          name);
+    else if (verdict == RF_CREDENTIAL_TAKEN)
+        rf_request_refuse(a->request, 409,
+                          "that credential belongs to a name other than '%s'",
+                          name);
+    else if (verdict == RF_REVOKED)
+        rf_request_refuse(
+            a->request, 403,
+            "the device '%s' has been revoked, and needs an invitation", name);
+    else if (verdict == RF_INVITATION_USED)
+        rf_request_refuse(a->request, 401, "the invitation has been used");
+    else /* another join of the same device overtook this one */
+        rf_request_refuse(a->request, 503, "try again");
+}
+
+static rf_status record(void *context, rf_error *err)
+{
+    const admission *a = context;
+    return rf_registry_join(a->hub->registry, &a->claim, invitation_of(a), err);
+}
+
+static void recorded(void *context, rf_status st, const rf_error *why)
+{
+    admission *a = context;
+    rf_hub *hub = a->hub;
+    rf_error err;
+    hub->joining--;
+    rf_hub_check(hub, rf_registry_refresh(hub->registry, &err), &err);
+    rf_verdict verdict =
+        rf_registry_judge(hub->registry, &a->claim, invitation_of(a));
+    if (st == RF_OK && verdict == RF_ADMITTED)
+        RF_LOG(hub, INFO, "%s joined at keep %g", a->claim.name,
+               rf_keep_ratio(a->claim.keep));
+    if (st == RF_OK) {
+        pronounce(a, verdict);
+    } else {
+        RF_LOG(hub, WARNING, "%s cannot join: %s", a->claim.name, why->message);
+        rf_request_refuse(a->request, 503, "the server cannot record the join");
+    }
+    free(a);
+}
+
+static void admit(const rf_call *call, const rf_claim *claim)
+{
+    rf_hub *hub = call->hub;
+    admission pending = {.hub = hub,
+                         .request = call->request,
+                         .claim = *claim,
+                         .token = call->token,
+                         .invited = call->bearer == RF_BY_INVITATION};
+    rf_verdict verdict =
+        rf_registry_judge(hub->registry, claim, invitation_of(&pending));
+    admission *a = NULL;
+    if (verdict != RF_ADMISSIBLE)
+        pronounce(&pending, verdict);
+    else if (!rf_registry_named(hub->registry, claim->name) &&
+             hub->registry->count + hub->joining >=
+                 hub->service->limits.devices)
+        rf_request_refuse(call->request, 429,
+                          "the run has its limit of %zu devices",
+                          hub->service->limits.devices);
+    else if (!(a = rf_malloc(1, sizeof *a)))
+        rf_request_refuse(call->request, 503, "the server is out of memory");
+    if (!a)
+        return;
+    *a = pending;
+    a->chore = (rf_chore){record, recorded, a};
+    hub->joining++;
+    rf_worker_post(hub->disk, &a->chore);
+}
+
+static void consider(const rf_call *call, const void *message)
+{
+    const Rf__Pb__Join *join = message;
+    rf_error err;
+    if (check_form(join, &err) != RF_OK) {
+        rf_request_refuse(call->request, 400, "%s", err.message);
+        return;
+    }
+    rf_claim claim = {.credential = rf_digest_of(join->credential),
+                      .keep = class_for(call->hub->service->fleet, join->keep),
+                      .evaluates = join->evaluates,
+                      .holds_out = join->holds_out};
+    snprintf(claim.name, sizeof claim.name, "%s", join->name);
+
+    if (call->device && strcmp(claim.credential.text, call->token.text) != 0) {
+        rf_request_refuse(call->request, 403,
+                          "a device's credential admits no other");
+    } else if (check_fit(join, call->hub, &err) != RF_OK) {
+        RF_LOG(call->hub, WARNING, "%s is refused: %s", claim.name,
+               err.message);
+        rf_request_refuse(call->request, 422, "%s", err.message);
+    } else {
+        admit(call, &claim);
+    }
+}
+
+void rf_route_join(const rf_call *call)
+{
+    rf_call_expect(call, &rf__pb__join__descriptor, RF_MAX_JOIN_BYTES,
+                   consider);
+}

@@ -1,0 +1,306 @@
+/* Carries out the coordinator's actions. */
+#include <inttypes.h>
+#include <sys/stat.h>
+#include <time.h>
+
+#include "core/clock.h"
+#include "core/memory.h"
+#include "server/http/hub.h"
+#include "server/store.h"
+
+/* ---- On the compute worker ----------------------------------------------- */
+
+static void narrow(float *values, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        uint16_t stored;
+        rf_dtype_encode(&stored, &values[i], RF_BF16, 1);
+        rf_dtype_decode(&values[i], &stored, RF_BF16, 1);
+    }
+}
+
+/* `delta` and `factors` take away what was sent, so the plan must hold that. */
+static void round_as_sent(rf_plan *plan, const rf_model *model)
+{
+    for (size_t layer = 0; layer < plan->layer_count; layer++) {
+        const rf_terms *terms = &plan->layers[layer].terms;
+        narrow(terms->u, terms->count * rf_tensor_rows(&model->tensors[layer]));
+        narrow(terms->v, terms->count * rf_tensor_cols(&model->tensors[layer]));
+    }
+}
+
+static rf_status decompose(void *context, rf_error *err)
+{
+    rf_hub *hub = context;
+    const rf_service *s = hub->service;
+    rf_spool_empty(&hub->spool);
+    RF_TRY(rf_engine_deal(&hub->spool.plan, s->engine, s->settings,
+                          hub->round->number, hub->round->members,
+                          hub->round->count, err));
+    if (s->settings->wire == RF_WIRE_BFLOAT16)
+        round_as_sent(hub->spool.plan, s->engine->model);
+    return rf_spool_begin(&hub->spool, hub->round, err);
+}
+
+static rf_status fold(void *context, rf_error *err)
+{
+    rf_hub *hub = context;
+    rf_updates updates = rf_spool_updates(&hub->spool);
+    return rf_engine_aggregate(hub->unsound, hub->service->engine,
+                               hub->service->settings, hub->spool.plan,
+                               &updates, hub->round->examples, err);
+}
+
+static rf_status commit(void *context, rf_error *err)
+{
+    rf_hub *hub = context;
+    const rf_service *s = hub->service;
+    hub->metrics = rf_metrics_of(hub->round, hub->spool.plan, s->engine->model,
+                                 s->settings->wire);
+    hub->metrics.seconds = (double)(rf_clock_ms() - hub->opened_ms) / 1000;
+    RF_TRY(s->observer.commit(s->observer.context, &hub->metrics, err));
+    rf_spool_empty(&hub->spool);
+    return rf_archive_add(&hub->archive, s->engine->model, &hub->metrics, err);
+}
+
+/* ---- On the loop --------------------------------------------------------- */
+
+static rf_status seat_members(rf_hub *hub, rf_error *err)
+{
+    const rf_round *round = hub->round;
+    free(hub->uploads);
+    free(hub->unsound);
+    hub->uploads = rf_calloc(round->count, sizeof *hub->uploads);
+    hub->unsound = rf_calloc(round->count, sizeof(rf_tensor *));
+    if (!hub->uploads || !hub->unsound)
+        return rf_fail_nomem(err);
+
+    for (size_t seat = 0; seat < round->count; seat++)
+        hub->presences[round->clients[seat]].seat = seat;
+    rf_hub_tell(hub, (rf_event){.kind = RF_EVENT_DECOMPOSED});
+    hub->rescan = true;
+    return RF_OK;
+}
+
+static void dismiss_revoked(rf_hub *hub)
+{
+    const rf_round *round = hub->round;
+    for (size_t seat = 0; seat < round->count; seat++)
+        if (hub->registry->devices[round->clients[seat]]->revoked)
+            rf_hub_tell(hub, (rf_event){.kind = RF_EVENT_DECLINE,
+                                        .round = round->number,
+                                        .seat = seat});
+}
+
+static void warn_of_lone_members(rf_hub *hub)
+{
+    size_t sizes[RF_KEEP_ALL + 1] = {0};
+    for (size_t seat = 0; seat < hub->round->count; seat++)
+        sizes[hub->round->members[seat].keep]++;
+    for (rf_keep keep = 1; keep < RF_KEEP_ALL; keep++)
+        if (sizes[keep] == 1 && !hub->warned[keep]) {
+            RF_LOG(hub, WARNING,
+                   "round %" PRIu64 " has only one device at keep %g, and for "
+                   "a class of one collective is top-n",
+                   hub->round->number, rf_keep_ratio(keep));
+            hub->warned[keep] = true;
+        }
+}
+
+static rf_status check_spool_room(const rf_hub *hub, rf_error *err)
+{
+    uint64_t total = 0, least, most;
+    for (size_t seat = 0; seat < hub->round->count; seat++) {
+        rf_cargo cargo = rf_spool_cargo(&hub->spool, seat);
+        rf_update_bounds(&least, &most, &cargo);
+        total += most;
+    }
+    if (total > hub->service->limits.spool_bytes)
+        return rf_fail(err, RF_EINVAL,
+                       "the updates of round %" PRIu64 " may take %" PRIu64
+                       " bytes, which is past --spool-limit",
+                       hub->round->number, total);
+    return RF_OK;
+}
+
+static void decomposed(void *context, rf_status st, const rf_error *why)
+{
+    rf_hub *hub = context;
+    rf_error err;
+    rf_hub_check(hub, st, why);
+    if (hub->status == RF_OK)
+        rf_hub_check(hub, check_spool_room(hub, &err), &err);
+    if (hub->status == RF_OK)
+        rf_hub_check(hub, seat_members(hub, &err), &err);
+    if (hub->status != RF_OK)
+        return;
+    if (hub->service->settings->strategy == RF_COLLECTIVE)
+        warn_of_lone_members(hub);
+    dismiss_revoked(hub);
+}
+
+void rf_rounds_close(rf_hub *hub, rf_action action)
+{
+    const rf_round *round = hub->round;
+    for (size_t seat = 0; seat < round->count; seat++) {
+        rf_presence *presence = &hub->presences[round->clients[seat]];
+        presence->seat = RF_NO_SEAT;
+        presence->absent |= round->outcomes[seat] == RF_SILENT;
+        if (round->outcomes[seat] == RF_SILENT ||
+            round->outcomes[seat] == RF_EMPTY)
+            RF_LOG(hub, WARNING, "round %" PRIu64 " leaves out %s: %s",
+                   round->number, round->members[seat].name,
+                   round->outcomes[seat] == RF_SILENT
+                       ? "it missed the deadline"
+                       : "it trained on no examples");
+    }
+    if (action != RF_ACTION_ABANDON)
+        return;
+    RF_LOG(hub, WARNING,
+           "round %" PRIu64
+           " has %zu of the %zu updates that it needs, and will be tried again",
+           round->number, round->accepted, hub->service->settings->quorum);
+    hub->rounds_retried++;
+}
+
+static void folded(void *context, rf_status st, const rf_error *why)
+{
+    rf_hub *hub = context;
+    rf_hub_check(hub, st, why);
+    for (size_t seat = 0; st == RF_OK && seat < hub->round->count; seat++)
+        if (hub->unsound[seat])
+            RF_LOG(
+                hub, WARNING,
+                "round %" PRIu64
+                " leaves out %s: its update of '%s' would overflow the model",
+                hub->round->number, hub->round->members[seat].name,
+                hub->unsound[seat]->name);
+    rf_hub_tell(hub,
+                (rf_event){.kind = RF_EVENT_FOLDED, .unsound = hub->unsound});
+}
+
+static void committed(void *context, rf_status st, const rf_error *why)
+{
+    rf_hub *hub = context;
+    rf_hub_check(hub, st, why);
+    if (hub->status != RF_OK)
+        return;
+    if (hub->archive.highlights.evaluated != hub->highlights.evaluated)
+        rf_scores_report(hub);
+    hub->highlights = hub->archive.highlights;
+    hub->last = hub->metrics;
+    hub->needed_ms = hub->now_ms;
+    hub->rescan = true;
+    rf_cuts_prune(hub, false);
+    rf_hub_tell(hub, (rf_event){.kind = RF_EVENT_COMMITTED});
+}
+
+void rf_rounds_advance(rf_hub *hub)
+{
+    static const rf_chore chores[RF_ACTION_FINISH + 1] = {
+        [RF_ACTION_DECOMPOSE] = {decompose, decomposed},
+        [RF_ACTION_FOLD] = {fold, folded},
+        [RF_ACTION_COMMIT] = {commit, committed},
+    };
+    if (!chores[hub->next].work || hub->checking > 0 || hub->status != RF_OK)
+        return;
+    if (hub->next == RF_ACTION_DECOMPOSE)
+        hub->opened_ms = hub->now_ms;
+    hub->chore = chores[hub->next];
+    hub->chore.context = hub;
+    hub->next = RF_ACTION_NONE;
+    rf_worker_post(hub->compute, &hub->chore);
+}
+
+/* ---- After a restart ----------------------------------------------------- */
+
+static rf_status recover_updates(rf_hub *hub, rf_error *err)
+{
+    const rf_round *round = hub->round;
+    for (size_t seat = 0; seat < round->count; seat++) {
+        rf_spooled found;
+        rf_status st = rf_spool_inspect(&found, &hub->spool, seat, err);
+        if (st == RF_EINVAL)
+            RF_LOG(hub, WARNING, "%s; %s will be asked again", err->message,
+                   round->members[seat].name);
+        else
+            RF_TRY(st);
+        hub->uploads[seat] =
+            (rf_upload){found.whole ? found.size : 0, found.size,
+                        .state = found.whole ? RF_KEPT : RF_ARRIVING};
+        if (found.whole)
+            rf_hub_tell(hub, (rf_event){.kind = RF_EVENT_UPDATE,
+                                        .round = round->number,
+                                        .seat = seat,
+                                        .report = found.report});
+    }
+    RF_LOG(hub, INFO, "round %" PRIu64 " goes on, with %zu of its %zu updates",
+           round->number, round->accepted, round->count);
+    return RF_OK;
+}
+
+static rf_status restore(rf_hub *hub, rf_saved_round *saved, rf_error *err)
+{
+    RF_TRY(rf_spool_recover(saved, &hub->spool, err));
+    rf_round *round = &saved->round;
+    if (!hub->spool.plan || round->number <= hub->standing->rounds_done ||
+        round->number > hub->service->settings->rounds) {
+        rf_spool_empty(&hub->spool);
+        return RF_OK;
+    }
+    for (size_t seat = 0; seat < round->count; seat++) {
+        const rf_device *device =
+            rf_registry_named(hub->registry, round->members[seat].name);
+        if (!device)
+            return rf_fail(
+                err, RF_EINVAL,
+                "the open round's device '%s' is not in " RF_DEVICES_FILE,
+                round->members[seat].name);
+        round->clients[seat] = device->id;
+    }
+    return rf_coordinator_restore(hub->coordinator, round, hub->now_ms, err);
+}
+
+/* The last round began no later than its model was written. */
+static rf_status keep_the_pace(const rf_hub *hub, rf_error *err)
+{
+    rf_path path;
+    struct stat info;
+    RF_TRY(rf_path_join(&path, hub->service->folder, RF_MODEL_FILE, err));
+    if (hub->standing->rounds_done == 0 || stat(path.text, &info) != 0)
+        return RF_OK;
+    time_t now = time(NULL);
+    uint64_t interval_ms = hub->service->settings->interval_ms,
+             age_ms = now > info.st_mtime
+                          ? (uint64_t)(now - info.st_mtime) * 1000
+                          : 0;
+    if (age_ms < interval_ms)
+        rf_coordinator_postpone(hub->coordinator,
+                                hub->now_ms + interval_ms - age_ms);
+    return RF_OK;
+}
+
+rf_status rf_rounds_recover(rf_hub *hub, rf_error *err)
+{
+    rf_saved_round saved = {0};
+    rf_status st = restore(hub, &saved, err);
+    rf_saved_round_clear(&saved);
+    if (st == RF_EINVAL) {
+        RF_LOG(hub, WARNING, "%s; the round starts afresh", err->message);
+        rf_spool_empty(&hub->spool);
+    } else {
+        RF_TRY(st);
+    }
+    RF_TRY(keep_the_pace(hub, err));
+    for (size_t i = 0; i < hub->registry->count; i++)
+        RF_TRY(rf_hub_enrol(hub->registry->devices[i], hub, err));
+    if (!hub->spool.plan)
+        return RF_OK;
+
+    hub->opened_ms = hub->now_ms;
+    RF_TRY(check_spool_room(hub, err));
+    RF_TRY(seat_members(hub, err));
+    RF_TRY(recover_updates(hub, err));
+    dismiss_revoked(hub);
+    return RF_OK;
+}

@@ -1,0 +1,107 @@
+/* What devices say of the model that they would deploy. */
+#include <inttypes.h>
+#include <math.h>
+
+#include "server/http/hub.h"
+
+static rf_status recall_score(const json_t *record, void *context,
+                              rf_error *err)
+{
+    rf_hub *hub = context;
+    const char *name = json_string_value(json_object_get(record, "device"));
+    const rf_device *device =
+        name ? rf_registry_named(hub->registry, name) : NULL;
+    const json_t *loss = json_object_get(record, "loss");
+    if (device)
+        hub->presences[device->id].score = (rf_device_score){
+            (uint64_t)json_integer_value(json_object_get(record, "round")),
+            {(uint64_t)json_integer_value(json_object_get(record, "examples")),
+             json_is_number(loss) ? json_number_value(loss) : NAN,
+             json_number_value(json_object_get(record, "accuracy"))},
+        };
+    return RF_OK;
+}
+
+rf_status rf_scores_open(rf_hub *hub, rf_error *err)
+{
+    RF_TRY(rf_journal_open(&hub->scores, hub->service->folder, RF_SCORES_FILE,
+                           false, err));
+    return rf_journal_follow(hub->scores, recall_score, hub, err);
+}
+
+bool rf_scores_owed(const rf_hub *hub, const rf_device *device)
+{
+    const rf_claim *claim = &device->claim;
+    return claim->evaluates &&
+           (claim->holds_out || hub->service->settings->holdout > 0) &&
+           hub->presences[device->id].score.round < hub->highlights.evaluated;
+}
+
+void rf_scores_take(rf_hub *hub, const rf_device *device, rf_device_score score)
+{
+    /* One for an earlier round counts too: the run may have moved on meanwhile.
+     */
+    rf_device_score *own = &hub->presences[device->id].score;
+    if (!rf_scores_owed(hub, device) || score.round <= own->round ||
+        score.round > hub->highlights.evaluated)
+        return;
+    size_t most = hub->service->settings->max_examples;
+    if (most && score.report.examples > most)
+        score.report.examples = most;
+    if (score.report.examples == 0)
+        score.report = (rf_report){0, NAN, 0};
+    *own = score;
+    hub->needed_ms = hub->now_ms;
+
+    rf_error err;
+    json_t *record = json_pack(
+        "{sI ss sf sI so sf}", "round", (json_int_t)score.round, "device",
+        device->claim.name, "keep", rf_keep_ratio(device->claim.keep),
+        "examples", (json_int_t)score.report.examples, "loss",
+        rf_json_of_real(score.report.loss), "accuracy", score.report.accuracy);
+    if (rf_journal_append(hub->scores, record, false, &err) != RF_OK)
+        RF_LOG(hub, WARNING, "%s", err.message);
+}
+
+rf_class_summary rf_scores_of_class(const rf_hub *hub, rf_keep keep)
+{
+    rf_class_summary sum = {0};
+    rf_report *total = &sum.score.report;
+    for (size_t i = 0; i < hub->presence_count; i++) {
+        const rf_device *device = hub->registry->devices[i];
+        const rf_device_score *score = &hub->presences[i].score;
+        if (device->revoked || device->claim.keep != keep)
+            continue;
+        sum.devices++;
+        if (score->report.examples == 0 || score->round < sum.score.round)
+            continue;
+        if (score->round > sum.score.round)
+            sum = (rf_class_summary){{score->round}, sum.devices};
+        sum.scorers++;
+        total->examples += score->report.examples;
+        total->loss += (double)score->report.examples * score->report.loss;
+        total->accuracy +=
+            (double)score->report.examples * score->report.accuracy;
+    }
+    total->loss /= fmax(1, (double)total->examples);
+    total->accuracy /= fmax(1, (double)total->examples);
+    return sum;
+}
+
+void rf_scores_report(rf_hub *hub)
+{
+    if (hub->reported_round == hub->highlights.evaluated)
+        return;
+    hub->reported_round = hub->highlights.evaluated;
+    const rf_fleet *fleet = hub->service->fleet;
+    for (size_t i = 0; i < fleet->count; i++) {
+        rf_class_summary sum = rf_scores_of_class(hub, fleet->keeps[i]);
+        if (sum.scorers && sum.score.round == hub->reported_round)
+            RF_LOG(hub, INFO,
+                   "round %" PRIu64
+                   " on %zu of the %zu devices at keep %g: accuracy %.1f%%",
+                   sum.score.round, sum.scorers, sum.devices,
+                   rf_keep_ratio(fleet->keeps[i]),
+                   100 * sum.score.report.accuracy);
+    }
+}

@@ -1,0 +1,182 @@
+/* The loop. */
+#include <string.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#include "core/clock.h"
+#include "core/memory.h"
+#include "server/http/hub.h"
+
+#define SCAN_MS 100
+
+/* Waking thousands of devices at once would keep everyone else waiting. */
+#define ANSWERS_PER_SCAN 64
+
+/* A wait is logged as it changes, but no more often than this. */
+#define LOG_WAIT_MS 1000
+
+static rf_status open_hub(rf_hub *hub, rf_error *err)
+{
+    const rf_service *s = hub->service;
+    hub->wake_fd = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
+    if (hub->wake_fd < 0)
+        return rf_fail_errno(err, "make", "an eventfd");
+    RF_TRY(rf_worker_create(&hub->compute, hub->wake_fd, err));
+    RF_TRY(rf_worker_create(&hub->disk, hub->wake_fd, err));
+    RF_TRY(rf_coordinator_create(&hub->coordinator, s->settings, s->rounds_done,
+                                 err));
+    hub->round = rf_coordinator_round(hub->coordinator);
+    hub->standing = rf_coordinator_standing(hub->coordinator);
+
+    hub->archive = (rf_archive){s->folder, s->settings, s->recent_models};
+    RF_TRY(
+        rf_archive_open(&hub->archive, s->engine->model, s->rounds_done, err));
+    hub->highlights = hub->archive.highlights;
+
+    RF_TRY(rf_spool_open(&hub->spool, s->folder, s->engine->model,
+                         s->settings->wire, err));
+    RF_TRY(rf_registry_open(&hub->registry, s->folder, err));
+    RF_TRY(rf_folder_sync(s->folder, err));
+    hub->now_ms = rf_clock_ms();
+    RF_TRY(rf_rounds_recover(hub, err));
+    RF_TRY(rf_scores_open(hub, err));
+    hub->registry->changed = rf_hub_enrol;
+    hub->registry->context = hub;
+    hub->needed_ms = rf_clock_ms();
+
+    const rf_access *access = s->access;
+    rf_http_options options = {
+        &access->listener,
+        access->certificate.chain ? &access->certificate : NULL,
+        s->limits.connections,
+        s->limits.idle_ms,
+        rf_routes_handle,
+        hub};
+    return rf_http_server_create(&hub->http, &options, err);
+}
+
+/* The workers go first, as their chores hold requests. */
+static void close_hub(rf_hub *hub)
+{
+    rf_worker_destroy(hub->disk);
+    rf_worker_destroy(hub->compute);
+    rf_http_server_destroy(hub->http);
+    rf_cuts_prune(hub, true);
+    rf_plan_destroy(hub->spool.plan);
+    rf_coordinator_destroy(hub->coordinator);
+    rf_registry_close(hub->registry);
+    rf_journal_close(hub->scores);
+    free(hub->presences);
+    free(hub->uploads);
+    free(hub->unsound);
+    if (hub->wake_fd >= 0)
+        close(hub->wake_fd);
+}
+
+/* Answers the parked requests that can be, and returns how many devices have
+ * yet to hear that the run is over. */
+static size_t scan_devices(rf_hub *hub)
+{
+    size_t answers = 0, unheard = 0, scores_owed = 0;
+    for (size_t i = 0; i < hub->presence_count; i++) {
+        const rf_device *device = hub->registry->devices[i];
+        const rf_presence *presence = &hub->presences[i];
+        if (presence->poll.request && answers < ANSWERS_PER_SCAN)
+            answers += rf_task_offer(hub, device);
+        if (presence->fetch.request && answers < ANSWERS_PER_SCAN)
+            answers += rf_model_offer(hub, device);
+        if (device->revoked || presence->absent)
+            continue;
+        unheard += device->left_after < hub->service->settings->rounds;
+        scores_owed += rf_scores_owed(hub, device);
+    }
+    hub->rescan = answers >= ANSWERS_PER_SCAN;
+    if (scores_owed == 0)
+        rf_scores_report(hub);
+    return unheard;
+}
+
+typedef struct {
+    uint64_t scanned_ms, logged_ms;
+    rf_activity logged;
+    bool over;
+} rhythm;
+
+static void log_wait(const rf_hub *hub, rhythm *r)
+{
+    if (hub->standing->phase != RF_GATHERING ||
+        hub->now_ms - r->logged_ms < LOG_WAIT_MS)
+        return;
+    rf_activity activity = rf_hub_activity(hub);
+    if (strcmp(activity.text, r->logged.text) == 0)
+        return;
+    RF_LOG(hub, INFO, "%s", activity.text);
+    r->logged = activity;
+    r->logged_ms = hub->now_ms;
+}
+
+static rf_status look_around(rf_hub *hub, rhythm *r, rf_error *err)
+{
+    const rf_service *s = hub->service;
+    r->scanned_ms = hub->now_ms;
+    RF_TRY(rf_registry_refresh(hub->registry, err));
+    rf_hub_tell(hub, (rf_event){.kind = RF_EVENT_TICK});
+    size_t unheard = scan_devices(hub);
+    log_wait(hub, r);
+    if (hub->standing->phase != RF_FINISHED)
+        return s->supervise ? s->supervise(s->observer.context, err) : RF_OK;
+
+    r->over = !s->stay &&
+              (unheard == 0 || hub->now_ms - hub->needed_ms >= s->grace_ms);
+    if (!r->over)
+        return RF_OK;
+    rf_scores_report(hub);
+    if (unheard)
+        RF_LOG(hub, WARNING,
+               "%zu devices have not heard that the run is over; --resume "
+               "--stay serves them",
+               unheard);
+    return s->rounds_done < s->settings->rounds || unheard
+               ? rf_registry_leave(hub->registry, NULL, s->settings->rounds,
+                                   err)
+               : RF_OK;
+}
+
+static void run_loop(rf_hub *hub)
+{
+    rhythm r = {0};
+    while (hub->status == RF_OK && !*hub->service->cancel) {
+        rf_error err;
+        hub->now_ms = rf_clock_ms();
+        if (hub->rescan || hub->now_ms - r.scanned_ms >= SCAN_MS)
+            rf_hub_check(hub, look_around(hub, &r, &err), &err);
+        if (r.over)
+            return;
+        rf_rounds_advance(hub);
+        if (!rf_http_server_turn(hub->http, hub->wake_fd,
+                                 hub->rescan ? 0 : SCAN_MS))
+            continue;
+        eventfd_read(hub->wake_fd, &(eventfd_t){0});
+        hub->now_ms = rf_clock_ms();
+        rf_worker_collect(hub->disk);
+        rf_worker_collect(hub->compute);
+    }
+}
+
+rf_status rf_serve(const rf_service *service, rf_error *err)
+{
+    rf_hub *hub = rf_calloc(1, sizeof *hub);
+    if (!hub)
+        return rf_fail_nomem(err);
+    hub->service = service;
+    rf_hub_check(hub, open_hub(hub, err), err);
+    if (hub->status == RF_OK)
+        run_loop(hub);
+    if (hub->status == RF_OK && hub->standing->phase != RF_FINISHED)
+        rf_hub_check(hub, rf_fail(err, RF_ECANCELLED, "interrupted"), err);
+    rf_status st = hub->status;
+    *err = hub->err;
+    close_hub(hub);
+    free(hub);
+    return st;
+}

@@ -1,0 +1,54 @@
+/* Drives the coordinator with devices that come over HTTP. */
+#ifndef RF_SERVER_HTTP_SERVE_H
+#define RF_SERVER_HTTP_SERVE_H
+
+#include "sampling/fleet.h"
+#include "server/access.h"
+#include "server/engine.h"
+#include "server/metrics.h"
+
+#define RF_SCORES_FILE "evaluations.jsonl"
+#define RF_DEVICES_PER_PAGE 1000 /* of /v1/status */
+
+typedef struct {
+    size_t connections, devices;
+    uint64_t spool_bytes;
+    uint64_t idle_ms; /* see rf_http_options */
+} rf_limits;
+
+/* The examples that the model takes, as far as the server knows. */
+typedef struct {
+    rf_extent input; /* or 0 */
+    const rf_strings *classes;
+    rf_scaling scaling;
+} rf_expectation;
+
+typedef struct {
+    const rf_settings *settings;
+    const rf_engine *engine;
+    uint64_t rounds_done;
+    const char *folder; /* the run's, which the caller has locked */
+
+    const rf_fleet *fleet; /* its keep ratios are the capacity classes */
+    rf_expectation expected;
+    bool describes_itself; /* the model's metadata hold its architecture */
+    const rf_access *access;
+    rf_limits limits;
+    size_t recent_models;
+
+    uint64_t grace_ms; /* for devices to hear that the run is over */
+    bool stay;         /* serve the model from then on, until cancelled */
+
+    /* `commit` runs on a thread of its own, and `log` on either. */
+    rf_observer observer;
+
+    /* If set, it is asked a few times a second, and a failure ends the run. */
+    rf_status (*supervise)(void *context, rf_error *err);
+    const atomic_bool *cancel;
+} rf_service;
+
+/* Serves the remaining rounds, beginning with one that an earlier server left
+ * open. Being cancelled after the last is no failure. */
+rf_status rf_serve(const rf_service *service, rf_error *err);
+
+#endif

@@ -1,0 +1,130 @@
+/* POST /v1/task */
+#include <inttypes.h>
+
+#include "server/http/hub.h"
+
+static void describe_training(Rf__Pb__Task *task, Rf__Pb__Recipe *out,
+                              const rf_hub *hub, size_t seat)
+{
+    const rf_round *round = hub->round;
+    rf_recipe recipe =
+        rf_settings_recipe(hub->service->settings, round->number);
+    out->epochs = recipe.epochs;
+    out->batch = recipe.batch;
+    out->micro_batch = recipe.micro_batch;
+    out->flip_crop = recipe.augment == RF_AUGMENT_FLIP_CROP;
+    out->rate = recipe.rate;
+    out->momentum = recipe.momentum;
+    out->decay = recipe.decay;
+    out->clip_lr = recipe.clip_lr;
+    out->clip_norm = recipe.clip_norm;
+
+    task->kind = RF__PB__TASK__KIND__TRAIN;
+    task->round = round->number;
+    task->id = hub->spool.first_id + seat;
+    task->seed = hub->service->settings->seed;
+    task->recipe = out;
+    if (round->deadline_ms != UINT64_MAX)
+        task->deadline_ms = round->deadline_ms > hub->now_ms
+                                ? round->deadline_ms - hub->now_ms
+                                : 1;
+}
+
+/* Evaluating comes first: it is brief, and a busy device would never get to it.
+ */
+bool rf_task_offer(rf_hub *hub, const rf_device *device)
+{
+    rf_wait *wait = &hub->presences[device->id].poll;
+    size_t seat = rf_hub_awaited_seat(hub, device);
+    Rf__Pb__Recipe recipe = RF__PB__RECIPE__INIT;
+    Rf__Pb__Task task = RF__PB__TASK__INIT;
+    task.round = hub->standing->rounds_done;
+    task.rounds = hub->service->settings->rounds;
+    if (rf_scores_owed(hub, device)) {
+        task.kind = RF__PB__TASK__KIND__EVALUATE;
+        task.round = hub->highlights.evaluated;
+    } else if (seat != RF_NO_SEAT && hub->uploads[seat].state == RF_ARRIVING) {
+        describe_training(&task, &recipe, hub, seat);
+    } else if (hub->standing->phase == RF_FINISHED) {
+        task.kind = RF__PB__TASK__KIND__FINISHED;
+    } else if (hub->now_ms < wait->until_ms && !device->revoked) {
+        return false;
+    }
+
+    if (device->revoked)
+        rf_request_refuse(wait->request, 403,
+                          "the device '%s' has been revoked",
+                          device->claim.name);
+    else
+        rf_answer_message(wait->request, &task.base);
+    wait->request = NULL;
+    return true;
+}
+
+static void take_decline(rf_hub *hub, const rf_device *device,
+                         const Rf__Pb__Poll__Decline *decline)
+{
+    size_t seat = rf_hub_awaited_seat(hub, device);
+    if (seat == RF_NO_SEAT || decline->task != hub->spool.first_id + seat ||
+        hub->uploads[seat].state != RF_ARRIVING)
+        return;
+    RF_LOG(hub, WARNING, "round %" PRIu64 " leaves out %s, which says: %.300s",
+           hub->round->number, device->claim.name, decline->reason);
+    rf_hub_tell(hub, (rf_event){.kind = RF_EVENT_DECLINE,
+                                .round = hub->round->number,
+                                .seat = seat});
+}
+
+static void take_goodbye(rf_hub *hub, const rf_device *device)
+{
+    uint64_t rounds = hub->service->settings->rounds;
+    rf_error err;
+    if (hub->standing->phase != RF_FINISHED || device->left_after >= rounds)
+        return;
+    if (rf_registry_leave(hub->registry, device->claim.name, rounds, &err) !=
+        RF_OK)
+        RF_LOG(hub, WARNING, "%s", err.message);
+}
+
+static void take_poll(const rf_call *call, const void *message)
+{
+    const Rf__Pb__Poll *poll = message;
+    const Rf__Pb__Poll__Score *score = poll->score;
+    rf_hub *hub = call->hub;
+    const rf_device *device = call->device;
+    if (score && score->examples &&
+        !(score->accuracy >= 0 && score->accuracy <= 1)) {
+        rf_request_refuse(call->request, 400,
+                          "an accuracy is from 0 to 1, not %g",
+                          score->accuracy);
+        return;
+    }
+
+    rf_presence *presence = &hub->presences[device->id];
+    rf_error err;
+    if (presence->absent)
+        rf_hub_check(hub, rf_hub_enrol(device, hub, &err), &err);
+    if (poll->decline)
+        take_decline(hub, device, poll->decline);
+    if (score)
+        rf_scores_take(
+            hub, device,
+            (rf_device_score){score->round,
+                              {score->examples, score->loss, score->accuracy}});
+    if (poll->goodbye)
+        take_goodbye(hub, device);
+
+    if (presence->poll.request) { /* its device is rarely still there to hear */
+        Rf__Pb__Task wait = RF__PB__TASK__INIT;
+        wait.rounds = hub->service->settings->rounds;
+        rf_answer_message(presence->poll.request, &wait.base);
+    }
+    rf_hub_park(hub, &presence->poll, call->request, device->id);
+    rf_task_offer(hub, device);
+}
+
+void rf_route_task(const rf_call *call)
+{
+    rf_call_expect(call, &rf__pb__poll__descriptor, RF_MAX_POLL_BYTES,
+                   take_poll);
+}

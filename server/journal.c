@@ -1,0 +1,107 @@
+#include "server/journal.h"
+
+#include <fcntl.h>
+#include <string.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include "core/memory.h"
+
+/* Records are far shorter; a line this long is damage. */
+#define LINE_BYTES 8192
+
+struct rf_journal {
+    int fd;
+    off_t followed;
+    rf_path path;
+};
+
+rf_status rf_journal_open(rf_journal **out, const char *folder,
+                          const char *name, bool secret, rf_error *err)
+{
+    rf_path path;
+    RF_TRY(rf_path_join(&path, folder, name, err));
+    int fd =
+        open(path.text, O_RDONLY | O_CREAT | O_CLOEXEC, secret ? 0600 : 0666);
+    if (fd < 0)
+        return rf_fail_errno(err, "open", path.text);
+    rf_journal *journal = rf_malloc(1, sizeof *journal);
+    if (!journal) {
+        close(fd);
+        return rf_fail_nomem(err);
+    }
+    *journal = (rf_journal){fd, 0, path};
+    *out = journal;
+    return RF_OK;
+}
+
+void rf_journal_close(rf_journal *journal)
+{
+    if (journal)
+        close(journal->fd);
+    free(journal);
+}
+
+/* `line` begins with a newline, which is needed only to end a torn one. */
+static rf_status append_line(int fd, const char *line, const char *path,
+                             rf_error *err)
+{
+    flock(fd, LOCK_EX);
+    char last = '\n';
+    off_t end = lseek(fd, 0, SEEK_END);
+    rf_status st = end > 0
+                       ? rf_read_at(&last, fd, 1, (uint64_t)end - 1, path, err)
+                       : RF_OK;
+    line += last == '\n';
+    if (st == RF_OK)
+        st = rf_write_all(fd, line, strlen(line), path, err);
+    flock(fd, LOCK_UN);
+    return st;
+}
+
+rf_status rf_journal_append(rf_journal *journal, json_t *record, bool durable,
+                            rf_error *err)
+{
+    const char *path = journal->path.text;
+    char *text = rf_json_finish(record),
+         *line = text ? rf_format("\n%s\n", text) : NULL;
+    free(text);
+    if (!line)
+        return rf_fail_nomem(err);
+    int fd = open(path, O_RDWR | O_APPEND | O_CLOEXEC); /* a lock of its own */
+    rf_status st = fd < 0 ? rf_fail_errno(err, "write", path)
+                          : append_line(fd, line, path, err);
+    if (st == RF_OK && durable && fsync(fd) != 0)
+        st = rf_fail_errno(err, "write", path);
+    if (fd >= 0)
+        close(fd);
+    free(line);
+    return st;
+}
+
+rf_status rf_journal_follow(rf_journal *journal, rf_record_fn *take,
+                            void *context, rf_error *err)
+{
+    for (;;) {
+        char bytes[LINE_BYTES], *line = bytes;
+        ssize_t count =
+            pread(journal->fd, bytes, sizeof bytes, journal->followed);
+        if (count < 0)
+            return rf_fail_errno(err, "read", journal->path.text);
+        for (char *end;
+             (end = memchr(line, '\n', (size_t)(bytes + count - line)));
+             line = end + 1) {
+            json_t *record = json_loadb(line, (size_t)(end - line), 0, NULL);
+            rf_status st =
+                json_is_object(record) ? take(record, context, err) : RF_OK;
+            json_decref(record);
+            if (st != RF_OK)
+                return rf_fail_in(err, st, "%s", journal->path.text);
+            journal->followed += end + 1 - line;
+        }
+        if (count < LINE_BYTES)
+            return RF_OK;
+        if (line == bytes)
+            journal->followed += count;
+    }
+}

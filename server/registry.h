@@ -1,0 +1,88 @@
+/* The devices of a served run, as the replay of devices.jsonl. The server and
+ * the operator's commands all change it by appending, and where two claims
+ * clash the earlier line wins. Secrets are in it only as hashes. */
+#ifndef RF_SERVER_REGISTRY_H
+#define RF_SERVER_REGISTRY_H
+
+#include "core/keep.h"
+#include "server/journal.h"
+#include "transport/protocol.h"
+
+#define RF_DEVICES_FILE "devices.jsonl"
+#define RF_DEVICES_FORMAT 1
+
+/* BLAKE2b of a secret, in hexadecimal. Secrets are random, so it needs no salt.
+ */
+typedef struct {
+    char text[65];
+} rf_digest;
+rf_digest rf_digest_of(const char *secret);
+
+/* What a device says of itself as it joins. */
+typedef struct {
+    char name[RF_MAX_NAME + 1];
+    rf_digest credential;
+    rf_keep keep; /* of its class */
+    bool evaluates, holds_out;
+} rf_claim;
+
+typedef struct {
+    rf_claim claim;
+    size_t id; /* its place in the registry */
+    bool revoked;
+    uint64_t left_after; /* the round after which it said goodbye, or 0 */
+} rf_device;
+
+typedef struct {
+    rf_device **devices;
+    size_t count;
+
+    /* If set, it hears of each device that a refresh adds or changes. */
+    rf_status (*changed)(const rf_device *device, void *context, rf_error *err);
+    void *context;
+
+    rf_journal *journal; /* private from here on */
+    void *by_name, *by_credential, *invitations;
+} rf_registry;
+
+rf_status rf_registry_open(rf_registry **out, const char *folder,
+                           rf_error *err);
+void rf_registry_close(rf_registry *registry);
+
+/* Catches up with the file. Only this changes what is in memory. */
+rf_status rf_registry_refresh(rf_registry *registry, rf_error *err);
+
+/* NULL if there is none. */
+const rf_device *rf_registry_named(const rf_registry *registry,
+                                   const char *name);
+const rf_device *rf_registry_holder(const rf_registry *registry,
+                                    const rf_digest *credential);
+
+bool rf_registry_invites(const rf_registry *registry,
+                         const rf_digest *invitation); /* unused as yet */
+
+typedef enum {
+    RF_ADMITTED, /* the registry says just this already */
+    RF_ADMISSIBLE,
+    RF_NAME_TAKEN,
+    RF_CREDENTIAL_TAKEN,
+    RF_REVOKED, /* only an invitation lets that name back in */
+    RF_INVITATION_USED,
+} rf_verdict;
+
+/* `invitation` is NULL for a claim that comes with the join token. */
+rf_verdict rf_registry_judge(const rf_registry *registry, const rf_claim *claim,
+                             const rf_digest *invitation);
+
+/* These append, and any thread may call them. All but a leave are durable when
+ * they return; a leave without a name is everyone's. */
+rf_status rf_registry_join(const rf_registry *registry, const rf_claim *claim,
+                           const rf_digest *invitation, rf_error *err);
+rf_status rf_registry_invite(const rf_registry *registry,
+                             const rf_digest *invitation, rf_error *err);
+rf_status rf_registry_revoke(const rf_registry *registry, const char *name,
+                             rf_error *err);
+rf_status rf_registry_leave(const rf_registry *registry, const char *name,
+                            uint64_t round, rf_error *err);
+
+#endif
