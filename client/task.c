@@ -4,7 +4,6 @@
 
 #include "core/memory.h"
 #include "nn/evaluate.h"
-#include "nn/train.h"
 
 rf_task rf_task_make(const char *client, uint64_t seed, uint64_t round,
                      rf_recipe recipe, double holdout)
@@ -60,8 +59,9 @@ rf_status rf_train_locally(rf_report *out, const rf_task *task, void *context,
     RF_TRY(take_part(&part, &local->examples, task->info.holdout, false, err));
     rf_random random = rf_random_stream(task->info.seed, "train",
                                         task->info.round, task->info.client);
-    rf_status st = rf_train(&out->loss, task->shard, local->network, &part,
-                            &task->recipe, random, task->cancel, err);
+    rf_status st = rf_train_watched(&out->loss, task->shard, local->network,
+                                    &part, &task->recipe, random, task->cancel,
+                                    task->watcher, err);
     out->examples = part.count;
     free((void *)part.indices);
     return st;

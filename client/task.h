@@ -5,17 +5,17 @@
 
 #include <stdatomic.h>
 
-#include "nn/network.h"
-#include "nn/recipe.h"
+#include "nn/train.h"
 
 struct rf_task {
     rf_task_info info; /* what the SDK shows of it */
     rf_recipe recipe;  /* with this round's rate */
     rf_model *shard;   /* the callback changes each tensor's `data` in place */
     const atomic_bool *cancel; /* or NULL */
+    rf_train_watcher watcher;  /* of the built-in trainer */
 };
 
-/* Fills in everything but the shard and `cancel`. */
+/* Fills in everything but the shard, `cancel` and `watcher`. */
 rf_task rf_task_make(const char *client, uint64_t seed, uint64_t round,
                      rf_recipe recipe, double holdout);
 

@@ -91,7 +91,13 @@ rf_status rf_trainer_step(double *loss, rf_trainer *trainer,
     return RF_OK;
 }
 
-static rf_status run_epoch(double *total, rf_trainer *trainer,
+typedef struct {
+    double loss; /* summed */
+    uint64_t seen;
+    rf_train_watcher watcher;
+} tally;
+
+static rf_status run_epoch(tally *so_far, rf_trainer *trainer,
                            const rf_examples *shuffled, rf_random *random,
                            const atomic_bool *cancel, rf_error *err)
 {
@@ -104,7 +110,12 @@ static rf_status run_epoch(double *total, rf_trainer *trainer,
             rf_min(trainer->recipe.batch, shuffled->count - first)};
         double loss;
         RF_TRY(rf_trainer_step(&loss, trainer, &batch, random, err));
-        *total += loss * (double)batch.count;
+        so_far->loss += loss * (double)batch.count;
+        so_far->seen += batch.count;
+        if (so_far->watcher.step)
+            so_far->watcher.step(so_far->watcher.context, so_far->seen,
+                                 (uint64_t)trainer->recipe.epochs *
+                                     shuffled->count);
     }
     return RF_OK;
 }
@@ -112,6 +123,16 @@ static rf_status run_epoch(double *total, rf_trainer *trainer,
 rf_status rf_train(double *loss, rf_model *shard, const rf_network *network,
                    const rf_examples *examples, const rf_recipe *recipe,
                    rf_random random, const atomic_bool *cancel, rf_error *err)
+{
+    return rf_train_watched(loss, shard, network, examples, recipe, random,
+                            cancel, (rf_train_watcher){0}, err);
+}
+
+rf_status rf_train_watched(double *loss, rf_model *shard,
+                           const rf_network *network,
+                           const rf_examples *examples, const rf_recipe *recipe,
+                           rf_random random, const atomic_bool *cancel,
+                           rf_train_watcher watcher, rf_error *err)
 {
     RF_TRY(rf_network_accepts(network, examples->data, err));
     rf_trainer *trainer;
@@ -121,17 +142,16 @@ rf_status rf_train(double *loss, rf_model *shard, const rf_network *network,
     for (size_t i = 0; order && i < examples->count; i++)
         order[i] = (uint32_t)rf_examples_at(examples, i);
 
-    double total = 0;
+    tally so_far = {.watcher = watcher};
     for (size_t epoch = 0; st == RF_OK && epoch < recipe->epochs; epoch++) {
         rf_random_shuffle(order, &random, examples->count);
-        st = run_epoch(&total, trainer,
+        st = run_epoch(&so_far, trainer,
                        &(rf_examples){examples->data, order, examples->count},
                        &random, cancel, err);
     }
     if (st == RF_OK) {
         rf_weights_unpack(shard, trainer->program, trainer->pass.weights);
-        *loss =
-            total / fmax(1, (double)recipe->epochs * (double)examples->count);
+        *loss = so_far.loss / fmax(1, (double)so_far.seen);
     }
     free(order);
     rf_trainer_destroy(trainer);

@@ -43,4 +43,17 @@ rf_status rf_train(double *loss, rf_model *shard, const rf_network *network,
                    const rf_examples *examples, const rf_recipe *recipe,
                    rf_random random, const atomic_bool *cancel, rf_error *err);
 
+/* Hears after each step how many examples have been seen, of all the epochs'.
+ */
+typedef struct {
+    void (*step)(void *context, uint64_t done, uint64_t total); /* or NULL */
+    void *context;
+} rf_train_watcher;
+
+rf_status rf_train_watched(double *loss, rf_model *shard,
+                           const rf_network *network,
+                           const rf_examples *examples, const rf_recipe *recipe,
+                           rf_random random, const atomic_bool *cancel,
+                           rf_train_watcher watcher, rf_error *err);
+
 #endif

@@ -1,0 +1,127 @@
+#include "client/arrays.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+#include "client/orders.h"
+#include "core/memory.h"
+
+rf_status rf_callback_result(rf_status st, rf_error *err)
+{
+    err->message[sizeof err->message - 1] = '\0';
+    rf_text_defuse(err->message);
+    return (unsigned)st <= RF_EREFUSED ? st : RF_EINVAL;
+}
+
+static rf_extent extent_of(const rf_schema *schema)
+{
+    return (rf_extent){schema->channels, schema->height, schema->width};
+}
+
+static rf_status check_schema(const rf_schema *s, rf_error *err)
+{
+    size_t values = rf_mul(rf_max(s->channels, 1),
+                           rf_mul(rf_max(s->height, 1), rf_max(s->width, 1)));
+    if (values > RF_MAX_EXAMPLE_VALUES || s->class_count > RF_MAX_CLASSES)
+        return rf_fail(err, RF_EINVAL,
+                       "examples of %s in %zu classes are past the limits of "
+                       "%zu values and %d classes",
+                       rf_extent_describe(extent_of(s)).text, s->class_count,
+                       RF_MAX_EXAMPLE_VALUES, RF_MAX_CLASSES);
+    for (size_t i = 0; s->classes && i < s->class_count; i++)
+        if (!s->classes[i] || !rf_text_is_utf8(s->classes[i]))
+            return rf_fail(err, RF_EINVAL, "class %zu has no name in UTF-8", i);
+    return RF_OK;
+}
+
+rf_status rf_arrays_ask(rf_arrays *out, const rf_client_options *options,
+                        const rf_schema *model, rf_error *err)
+{
+    rf_arrays arrays = {0};
+    *err = RF_NO_REASON;
+    RF_TRY(rf_callback_result(
+        options->data(&arrays, model, options->context, err), err));
+    RF_TRY(check_schema(&arrays.schema, err));
+    *out = arrays;
+    return RF_OK;
+}
+
+rf_schema rf_network_schema(const rf_network *network)
+{
+    rf_extent input = rf_network_input(network);
+    return (rf_schema){input.channels, input.height, input.width,
+                       network->classes.count,
+                       (const char *const *)network->classes.items};
+}
+
+static rf_status check_values(const rf_arrays *a, size_t values, rf_error *err)
+{
+    if (!a->bytes == !a->floats || !a->labels || a->count > RF_MAX_EXAMPLES)
+        return rf_fail(err, RF_EINVAL,
+                       "the arrays need labels, either bytes or floats, and at "
+                       "most %zu examples",
+                       RF_MAX_EXAMPLES);
+    for (size_t i = 0; a->floats && i < a->count; i++)
+        if (!isfinite(rf_sum_squares(a->floats + i * values, values)))
+            return rf_fail(err, RF_EINVAL,
+                           "example %zu has a value that is not finite", i);
+    return RF_OK;
+}
+
+/* Turns the arrays' labels into places among the model's classes. */
+static rf_status relabel(uint32_t *labels, const rf_arrays *a,
+                         const rf_strings *classes, rf_error *err)
+{
+    rf_strings names = {(char **)a->schema.classes, a->schema.class_count};
+    if (!names.items || names.count == 0)
+        names = *classes;
+    uint32_t *places = rf_malloc(names.count, sizeof *places);
+    rf_status st = places ? rf_classes_match(places, &names, classes, err)
+                          : rf_fail_nomem(err);
+    for (size_t i = 0; st == RF_OK && i < a->count; i++)
+        if (a->labels[i] < names.count)
+            labels[i] = places[a->labels[i]];
+        else
+            st = rf_fail(err, RF_EINVAL,
+                         "example %zu has the label %" PRIu32
+                         ", but there are %zu classes",
+                         i, a->labels[i], names.count);
+    free(places);
+    return st;
+}
+
+/* The set borrows everything but its labels, and nothing writes to it. */
+static rf_status wrap(rf_dataset *data, const rf_network *network,
+                      const rf_client_options *options, rf_error *err)
+{
+    rf_schema model = rf_network_schema(network);
+    rf_arrays a;
+    RF_TRY(rf_arrays_ask(&a, options, &model, err));
+    *data = (rf_dataset){a.count, extent_of(&a.schema), (uint8_t *)a.bytes,
+                         (float *)a.floats, .classes = network->classes};
+    if (a.count == 0)
+        return rf_fail(err, RF_EDECLINED, "there are no examples");
+    RF_TRY(rf_network_accepts(network, data, err));
+    RF_TRY(check_values(&a, rf_extent_values(data->extent), err));
+    data->labels = rf_malloc(a.count, sizeof *data->labels);
+    return data->labels ? relabel(data->labels, &a, &network->classes, err)
+                        : rf_fail_nomem(err);
+}
+
+rf_status rf_arrays_work(rf_report *out, const rf_task *task, rf_train_fn *work,
+                         const rf_config *config, rf_error *err)
+{
+    rf_network network = {0};
+    rf_dataset data = {0};
+    rf_status st = rf_network_read(&network, task->shard, err);
+    if (st == RF_OK)
+        st = rf_scaling_expect(&config->scaling, &network.scaling, err);
+    if (st == RF_OK)
+        st = wrap(&data, &network, &config->options, err);
+    if (st == RF_OK)
+        st = work(out, task, &(rf_local){&network, {&data, NULL, data.count}},
+                  err);
+    free(data.labels);
+    rf_network_clear(&network);
+    return st;
+}

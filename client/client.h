@@ -1,0 +1,58 @@
+/* The inside of an rf_client. client.c holds its life, talk.c its messages and
+ * work.c its tasks. */
+#ifndef RF_CLIENT_CLIENT_H
+#define RF_CLIENT_CLIENT_H
+
+#include "client/config.h"
+#include "client/identity.h"
+#include "client/orders.h"
+#include "client/transfer.h"
+
+/* What the next poll says of the last task. */
+typedef struct {
+    enum { RF_NEWS_NONE, RF_NEWS_DECLINE, RF_NEWS_SCORE } kind;
+    uint64_t task, round;
+    rf_error reason;
+    rf_report score;
+} rf_news;
+
+struct rf_client {
+    rf_config config;
+    rf_identity identity;
+    rf_link link;
+    rf_stash download, update;
+    atomic_bool cancel;
+
+    bool joined; /* a 401 ends that */
+    rf_welcome welcome;
+    rf_news news;
+};
+
+/* ---- Messages ------------------------------------------------------------ */
+
+rf_status rf_client_join(rf_client *client, rf_error *err);
+
+/* Leaves `out` alone if the device has to join again. */
+rf_status rf_client_poll(rf_order *out, rf_client *client, rf_error *err);
+
+void rf_client_say_goodbye(rf_client *client);
+
+/* Takes a refusal of `what`: RF_OK if joining again mends it. */
+rf_status rf_client_refused(rf_client *client, const rf_http_answer *answer,
+                            const char *what, rf_error *err);
+
+/* ---- Tasks; RF_OK means no more than that the device can go on ----------- */
+
+rf_status rf_client_train(rf_client *client, const rf_order *order,
+                          rf_error *err);
+rf_status rf_client_evaluate(rf_client *client, const rf_order *order,
+                             rf_error *err);
+
+/* Empties both stashes. */
+rf_status rf_client_drop_work(rf_client *client, rf_error *err);
+
+/* Unless it fails or the device has to join again, the model is saved. */
+rf_status rf_client_save_model(rf_client *client, const char *path,
+                               rf_error *err);
+
+#endif
