@@ -142,7 +142,7 @@ rf_status as_part(void *field, const option *row, const char *text,
         count > RF_MAX_EXAMPLES)
         return rf_fail(err, RF_EINVAL,
                        "'%s' is not I/N, with I from 0 to N - 1", text);
-    *(part *)field = (part){(size_t)index, (size_t)count};
+    *(data_part *)field = (data_part){(size_t)index, (size_t)count};
     return RF_OK;
 }
 

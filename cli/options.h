@@ -40,7 +40,7 @@ typedef enum {
 
 typedef struct {
     size_t index, count; /* 0 of 0 for the whole */
-} part;
+} data_part;
 
 typedef struct {
     unsigned command;
@@ -67,7 +67,7 @@ typedef struct {
 
     rf_client_options client;
     const char *token_file;
-    part part;
+    data_part part;
 
     /* By row of the table. The strings above point into these. */
     char *texts[MAX_OPTIONS];
