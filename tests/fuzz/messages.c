@@ -1,0 +1,85 @@
+/* The short messages: Join and Poll, which a server reads, and Welcome and
+ * Task, which a device does. The first byte says which. */
+#include <string.h>
+
+#include "tests/fuzz/harness.h"
+
+enum { JOIN, POLL, WELCOME, TASK, KINDS };
+
+static const ProtobufCMessageDescriptor *const types[KINDS] = {
+    &rf__pb__join__descriptor, &rf__pb__poll__descriptor,
+    &rf__pb__welcome__descriptor, &rf__pb__task__descriptor};
+
+static void seed(uint8_t kind, const ProtobufCMessage *message)
+{
+    uint8_t bytes[512] = {kind};
+    REQUIRE(protobuf_c_message_get_packed_size(message) < sizeof bytes);
+    fuzz_seed(bytes, 1 + protobuf_c_message_pack(message, bytes + 1));
+}
+
+#define BASE(type) PROTOBUF_C_MESSAGE_INIT(&rf__pb__##type##__descriptor)
+
+void fuzz_prepare(void)
+{
+    char *classes[] = {"coat", "caf\xC3\xA9"};
+    rf_secret secret = {""};
+    memset(secret.text, 'a', RF_SECRET_DIGITS);
+    Rf__Pb__Data data = {BASE(data), 1, 28, 28, 2, classes, "0.5:0.25", true};
+    Rf__Pb__Join join = {BASE(join), 1,    "pi", secret.text, 250,
+                         &data,      true, true, true};
+    Rf__Pb__Welcome welcome = {BASE(welcome), 1, 250, &data, 0.1};
+    Rf__Pb__Poll__Decline decline = {BASE(poll__decline), 7, "no data"};
+    Rf__Pb__Poll__Score score = {BASE(poll__score), 3, 100, 0.7, 0.8};
+    Rf__Pb__Poll poll = {BASE(poll), &decline, &score, true};
+    Rf__Pb__Recipe recipe = {BASE(recipe), 2,   32,   8,  true,
+                             0.1,          0.9, 1e-4, 10, 5};
+    Rf__Pb__Task task = {
+        BASE(task), RF__PB__TASK__KIND__TRAIN, 3, 10, 7, 9, &recipe, 60000};
+    seed(JOIN, &join.base);
+    seed(POLL, &poll.base);
+    seed(WELCOME, &welcome.base);
+    seed(TASK, &task.base);
+}
+
+static void inspect_data(const Rf__Pb__Data *data)
+{
+    if (!data)
+        return;
+    REQUIRE(rf_text_is_utf8(data->scaling));
+    for (size_t i = 0; i < data->n_classes; i++)
+        REQUIRE(rf_text_is_utf8(data->classes[i]));
+}
+
+static void inspect_join(const Rf__Pb__Join *join)
+{
+    REQUIRE(rf_text_is_utf8(join->name));
+    if (fuzz_accepted(rf_name_check(join->name, &err)))
+        REQUIRE(strlen(join->name) <= RF_MAX_NAME && !strchr(join->name, '\n'));
+    if (rf_secret_is_valid(join->credential))
+        REQUIRE(strlen(join->credential) == RF_SECRET_DIGITS);
+    inspect_data(join->data);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    if (size == 0)
+        return 0;
+    int kind = data[0] % KINDS;
+    void *message;
+    if (!fuzz_accepted(
+            rf_message_unpack(&message, types[kind], data + 1, size - 1, &err)))
+        return 0;
+    REQUIRE(protobuf_c_message_check(message));
+    if (kind == JOIN)
+        inspect_join(message);
+    if (kind == WELCOME)
+        inspect_data(((Rf__Pb__Welcome *)message)->data);
+    if (kind == POLL && ((Rf__Pb__Poll *)message)->decline)
+        REQUIRE(rf_text_is_utf8(((Rf__Pb__Poll *)message)->decline->reason));
+
+    rf_packed again; /* reads every field */
+    REQUIRE_OK(rf_message_pack(&again, message, &err));
+    free(again.bytes);
+    rf_message_free(message);
+    return 0;
+}
