@@ -71,13 +71,23 @@ rf_status rf_message_pack(rf_packed *out, const ProtobufCMessage *message,
 }
 
 /* Two bytes on the wire can ask for a struct of a hundred and more. */
+typedef struct {
+    size_t left_bytes;
+    bool starved; /* the system ran out, which is not the message's fault */
+} budget;
+
+/* Most blocks are tiny, and rf_malloc's alignment would multiply their cost. */
 static void *allocate_within(void *context, size_t size)
 {
-    size_t *budget = context;
-    if (size > *budget)
+    budget *b = context;
+    if (size > b->left_bytes)
         return NULL;
-    *budget -= size;
-    return malloc(size);
+    b->left_bytes -= size;
+    void *block;
+    if (posix_memalign(&block, _Alignof(max_align_t), rf_max(size, 1)) == 0)
+        return block;
+    b->starved = true;
+    return NULL;
 }
 
 static void release(void *context, void *pointer)
@@ -111,12 +121,15 @@ static bool holds_utf8(const ProtobufCMessage *message)
 rf_status rf_message_unpack(void *out, const ProtobufCMessageDescriptor *type,
                             const uint8_t *bytes, size_t size, rf_error *err)
 {
-    size_t budget = rf_mul(size + 1024, 40);
+    /* The densest honest message lists scalars with one-letter names, and takes
+     * 194 bytes for every 5. */
+    budget b = {rf_mul(size + 1024, 40)};
     ProtobufCMessage *message = protobuf_c_message_unpack(
-        type, &(ProtobufCAllocator){allocate_within, release, &budget}, size,
-        bytes);
+        type, &(ProtobufCAllocator){allocate_within, release, &b}, size, bytes);
     if (!message || !holds_utf8(message)) {
         rf_message_free(message);
+        if (b.starved)
+            return rf_fail_nomem(err);
         return rf_fail(err, RF_EINVAL, "the bytes are not a %s message",
                        type->short_name);
     }
