@@ -1,3 +1,4 @@
+#include <math.h>
 #include <string.h>
 
 #include "core/file.h"
@@ -11,8 +12,8 @@ struct rf_parcel {
     rf_cargo cargo;
     uint64_t key;
     uint8_t *head;
-    uint64_t
-        starts[]; /* of each tensor's values in the content, and their end */
+    /* Of each tensor's values in the content, and their end. */
+    uint64_t starts[];
 };
 
 size_t rf_cargo_terms(const rf_cargo *cargo, size_t layer)
@@ -231,6 +232,18 @@ static const float *floats_at(size_t *count, float *room, const rf_cargo *cargo,
     return room;
 }
 
+/* Masks are often filled with -FLT_MAX, which bfloat16 would round to an
+ * infinity that the model does not have. `values` may be `out`. */
+static const float *saturate(float *out, const float *values, size_t count)
+{
+    const float largest = 0x1.FEp127F;
+    for (size_t i = 0; i < count; i++)
+        out[i] = isfinite(values[i]) && fabsf(values[i]) > largest
+                     ? copysignf(largest, values[i])
+                     : values[i];
+    return out;
+}
+
 /* Gives from 1 to `room` bytes of a tensor as it travels, from byte `at`. */
 static size_t read_tensor(uint8_t *out, const rf_cargo *cargo, size_t layer,
                           size_t at, size_t room)
@@ -246,6 +259,9 @@ static size_t read_tensor(uint8_t *out, const rf_cargo *cargo, size_t layer,
     size_t count = split ? 1 : room / size;
     float gathered[RF_FRAME_CONTENT / 2];
     const float *values = floats_at(&count, gathered, cargo, layer, at / size);
+    if (dtype == RF_BF16 &&
+        (t->role == RF_ROLE_BUFFER || t->role == RF_ROLE_FROZEN))
+        values = saturate(gathered, values, count);
     uint8_t one[sizeof(float)];
     rf_dtype_encode(split ? one : out, values, dtype, count);
     if (!split)
