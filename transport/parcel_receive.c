@@ -1,5 +1,6 @@
 /* Nothing here trusts the body: sizes are checked against the bytes that are
  * there before any memory is taken for them. */
+#include <assert.h>
 #include <inttypes.h>
 #include <math.h>
 #include <string.h>
@@ -68,11 +69,19 @@ static bool read_shape(rf_shape *out, const Rf__Pb__Manifest__Tensor *entry)
 
 /* ---- Shards and models --------------------------------------------------- */
 
+/* As in a checkpoint: only floats are trained, and only matrices factorised. */
+static bool role_fits(const rf_tensor *t)
+{
+    if (t->role == RF_ROLE_FACTOR)
+        return rf_tensor_is_matrix(t);
+    return t->role != RF_ROLE_DENSE || rf_dtype_is_float(t->dtype);
+}
+
 static bool terms_fit(const Rf__Pb__Manifest__Tensor *entry, const rf_tensor *t)
 {
     if (entry->n_omega != entry->terms || entry->n_index != entry->terms)
         return false;
-    if (entry->terms && (t->role != RF_ROLE_FACTOR || !rf_tensor_is_matrix(t)))
+    if (entry->terms && t->role != RF_ROLE_FACTOR)
         return false;
     for (size_t i = 0; i < entry->terms; i++)
         if (entry->index[i] >= rf_min(rf_tensor_side(t), INT32_MAX) ||
@@ -93,7 +102,7 @@ static rf_status unpack_tensor(rf_model *model, uint64_t *at,
                           (rf_role)role,
                           (rf_dtype)dtype};
     if (dtype < 0 || role < 0 || !read_shape(&like.shape, entry) ||
-        !terms_fit(entry, &like))
+        !role_fits(&like) || !terms_fit(entry, &like))
         return rf_fail(
             err, RF_EINVAL,
             "tensor '%s' has an impossible type, role, shape or set of terms",
@@ -183,13 +192,16 @@ static uint64_t manifest_limit(const rf_cargo *sent)
 {
     const rf_model *model = sent->model;
     uint64_t bytes = 4096;
-    for (size_t layer = 0; layer < model->count; layer++)
-        bytes += 256 + 2 * strlen(model->tensors[layer].name) +
-                 10 * rf_cargo_terms(sent, layer);
+    for (size_t layer = 0; layer < model->count; layer++) {
+        const rf_tensor *t = &model->tensors[layer];
+        bytes += 256 + 2 * strlen(t->name) + 10 * rf_cargo_terms(sent, layer);
+        for (size_t i = 0; i < t->ties.count; i++)
+            bytes += 8 + strlen(t->ties.items[i]);
+    }
     for (size_t i = 0; i < model->keys.count; i++)
         bytes +=
             16 + strlen(model->keys.items[i]) + strlen(model->values.items[i]);
-    return bytes;
+    return bytes < RF_MAX_MANIFEST_BYTES ? bytes : RF_MAX_MANIFEST_BYTES;
 }
 
 void rf_update_bounds(uint64_t *least, uint64_t *most, const rf_cargo *sent)
@@ -275,6 +287,7 @@ rf_status rf_update_read(void *out, const rf_framed *file, const rf_cargo *sent,
                          size_t layer, rf_error *err)
 {
     const rf_tensor *t = &sent->model->tensors[layer];
+    assert(t->role != RF_ROLE_FROZEN);
     return read_values(out, file,
                        rf_frames_content(file->size) - bytes_from(sent, layer),
                        rf_wire_dtype(t, sent->wire),
