@@ -12,9 +12,16 @@ static const ProtobufCMessageDescriptor *const types[KINDS] = {
 
 static void seed(uint8_t kind, const ProtobufCMessage *message)
 {
-    uint8_t bytes[512] = {kind};
-    REQUIRE(protobuf_c_message_get_packed_size(message) < sizeof bytes);
-    fuzz_seed(bytes, 1 + protobuf_c_message_pack(message, bytes + 1));
+    static uint8_t bytes[32768];
+    size_t size = protobuf_c_message_get_packed_size(message), end = 1;
+    bytes[0] = kind;
+    /* Copies in a row are one message. Merging them takes more and more memory,
+     * so the longer seeds run out of their budget. */
+    for (size_t copies = 1; end + size <= sizeof bytes; copies++) {
+        end += protobuf_c_message_pack(message, bytes + end);
+        if (copies == 1 || copies == 2 || end + size > sizeof bytes)
+            fuzz_seed(bytes, end);
+    }
 }
 
 #define BASE(type) PROTOBUF_C_MESSAGE_INIT(&rf__pb__##type##__descriptor)
