@@ -20,6 +20,7 @@ FUZZ_SOURCES := tests/fuzz/harness.c \
     $(addprefix transport/,frames.c parcel_receive.c parcel_send.c protocol.c)
 FUZZ_LIBS = $(shell pkg-config --libs jansson yaml-0.1 zlib libprotobuf-c libxxhash) -lm
 
+$(BUILD)/fuzz_update $(BUILD)/fuzz_shard: $(BUILD)/obj/tests/fuzz/mutator.o
 $(BUILD)/fuzz_%: $(BUILD)/obj/tests/fuzz/%.o $(call objects,$(FUZZ_SOURCES)) \
                  $(BUILD)/obj/refract.pb-c.o
 	$(call say,LD) $(LINK) $^ $(FUZZ_LIBS) -o $@
