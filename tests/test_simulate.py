@@ -31,6 +31,14 @@ SMALL = {"clients": 12, "per_round": 5, "rounds": 3}
 LONG = {"clients": 40, "per_round": 2, "rounds": 60, "eval_every": 7}
 
 
+TRAINING_FLAGS = """
+seed=2 strategy=top-n sampler=systematic aggregate=delta svd=randomized:0.3 epochs=2
+batch=7 lr=0.01 schedule=constant momentum=0 decay=0.1 clip-lr=1 clip-norm=0
+augment=flip-crop partition=iid capacity-weight=1 dense=fc* factorize=conv2*
+dense-layers=2 scaling=none holdout=0.3
+"""
+
+
 def without_times(run):
     return [{**record, "seconds": 0} for record in metrics_of(run)]
 
@@ -74,9 +82,7 @@ def test_the_same_bytes_at_1_2_and_8_threads(tmp_path, data, flags):
 
 @pytest.mark.parametrize(
     "flag",
-    "seed=2 strategy=top-n sampler=systematic aggregate=delta svd=randomized:0.3 epochs=2 batch=7 lr=0.01 "
-    "schedule=constant momentum=0 decay=0.1 clip-lr=1 clip-norm=0 augment=flip-crop partition=iid "
-    "capacity-weight=1 dense=fc* factorize=conv2* dense-layers=2 scaling=none".split(),
+    TRAINING_FLAGS.split(),
 )
 def test_each_option_reaches_the_training(tmp_path, data, flag):
     flags = {

@@ -8,7 +8,10 @@ import pytest
 
 from tests.support.program import PROGRAM, ROOT, attempt, model_bytes, refract, refusal
 
-COMMANDS = ["simulate", "eval", "export", "spectrum", "shard", "merge", "doctor"]
+COMMANDS = """
+simulate launch serve client status invite devices
+eval export spectrum shard merge doctor
+"""
 
 
 @pytest.mark.parametrize(
@@ -122,7 +125,7 @@ def test_any_command_takes_a_runs_own_file(tmp_path, data, trained):
     assert refract("doctor", options)["threads"] >= 1
 
 
-@pytest.mark.parametrize("command", COMMANDS)
+@pytest.mark.parametrize("command", COMMANDS.split())
 def test_help_has_examples_whose_flags_are_right(tmp_path, command):
     done = attempt(command, "--help")
     assert done.returncode == 0 and done.stdout == attempt("help", command).stdout
