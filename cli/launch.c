@@ -87,7 +87,7 @@ static bool reap(children *c, size_t index, int *status, int flags)
 
 /* A client that is killed is like a device that dies, and deadlines deal with
  * it. One that gives up has said why, and the others would too. */
-static rf_status supervise(void *context, rf_error *err)
+static rf_status supervise(void *context, size_t needed, rf_error *err)
 {
     const training *t = context;
     children *c = t->context;
@@ -100,7 +100,12 @@ static rf_status supervise(void *context, rf_error *err)
                            WEXITSTATUS(status));
         console_warn("client-%zu was killed by signal %d", i, WTERMSIG(status));
     }
-    return c->alive ? RF_OK : rf_fail(err, RF_EIO, "no client is left");
+    if (c->alive < needed)
+        return rf_fail(
+            err, RF_EIO,
+            "only %zu of the %zu clients that a round needs are left", c->alive,
+            needed);
+    return RF_OK;
 }
 
 /* A client's state is safe at any moment, so they need no warning. */

@@ -55,8 +55,7 @@ static void release_training_data(training *t)
 
 rf_status training_serve(training *t,
                          rf_status (*start)(training *t, rf_error *err),
-                         rf_status (*supervise)(void *training, rf_error *err),
-                         rf_error *err)
+                         rf_supervise_fn *supervise, rf_error *err)
 {
     const workbench *w = t->w;
     const options *o = &w->options;

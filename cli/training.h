@@ -28,8 +28,7 @@ rf_status training_commit(void *context, rf_metrics *metrics, rf_error *err);
  * `supervise` as rf_service has it. */
 rf_status training_serve(training *t,
                          rf_status (*start)(training *t, rf_error *err),
-                         rf_status (*supervise)(void *training, rf_error *err),
-                         rf_error *err);
+                         rf_supervise_fn *supervise, rf_error *err);
 
 static inline bool training_is_over(const training *t)
 {

@@ -124,7 +124,9 @@ static rf_status look_around(rf_hub *hub, rhythm *r, rf_error *err)
     size_t unheard = scan_devices(hub);
     log_wait(hub, r);
     if (hub->standing->phase != RF_FINISHED)
-        return s->supervise ? s->supervise(s->observer.context, err) : RF_OK;
+        return s->supervise ? s->supervise(s->observer.context,
+                                           hub->standing->needed, err)
+                            : RF_OK;
 
     r->over = !s->stay &&
               (unheard == 0 || hub->now_ms - hub->needed_ms >= s->grace_ms);

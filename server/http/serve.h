@@ -23,6 +23,8 @@ typedef struct {
     rf_scaling scaling;
 } rf_expectation;
 
+typedef rf_status rf_supervise_fn(void *context, size_t needed, rf_error *err);
+
 typedef struct {
     const rf_settings *settings;
     const rf_engine *engine;
@@ -42,8 +44,9 @@ typedef struct {
     /* `commit` runs on a thread of its own, and `log` on either. */
     rf_observer observer;
 
-    /* If set, it is asked a few times a second, and a failure ends the run. */
-    rf_status (*supervise)(void *context, rf_error *err);
+    /* If set, it is asked a few times a second, and a failure ends the run.
+     * No round can open with fewer devices than `needed`. */
+    rf_supervise_fn *supervise;
     const atomic_bool *cancel;
 } rf_service;
 
