@@ -1,6 +1,7 @@
 /* HEAD and PUT /v1/updates/ID */
 #include <inttypes.h>
 #include <stdio.h>
+#include <unistd.h>
 
 #include "core/memory.h"
 #include "server/http/hub.h"
@@ -55,6 +56,20 @@ static rf_status check_update(void *context, rf_error *err)
     return rf_spool_accept(&c->report, &c->hub->spool, c->seat, c->length, err);
 }
 
+/* Left in the spool, it could take an acknowledged update's place after a
+ * restart. */
+static void turn_away(const check *c, const char *reason)
+{
+    rf_spool_file file;
+    rf_error ignored;
+    if (rf_spool_file_open(&file, &c->hub->spool, c->seat, RF_SPOOL_UPDATE,
+                           &ignored) == RF_OK) {
+        unlink(file.path);
+        rf_spool_file_close(&file);
+    }
+    rf_request_refuse(c->request, 410, "%s", reason);
+}
+
 static void conclude(const check *c, rf_status st, const rf_error *why)
 {
     rf_hub *hub = c->hub;
@@ -87,8 +102,7 @@ static void conclude(const check *c, rf_status st, const rf_error *why)
                                 .report = c->report});
     rf_outcome outcome = round->outcomes[c->seat];
     if (outcome != RF_ACCEPTED && outcome != RF_EMPTY) {
-        rf_request_refuse(c->request, 410,
-                          "the round no longer waits for that task");
+        turn_away(c, "the round no longer waits for that task");
         return;
     }
     upload->state = RF_KEPT;
@@ -105,8 +119,7 @@ static void checked(void *context, rf_status st, const rf_error *why)
     if (rf_hub_is_training(c->hub, c->first_id))
         conclude(c, st, why);
     else
-        rf_request_refuse(c->request, 410,
-                          "the round closed before the update was in");
+        turn_away(c, "the round closed before the update was in");
     free(c);
 }
 
