@@ -9,6 +9,7 @@
 #include "cli/console.h"
 #include "cli/run_file.h"
 #include "core/memory.h"
+#include "formats/checkpoint.h"
 #include "nn/program.h"
 
 #define DEFAULT_MODEL "cnn"
@@ -106,6 +107,24 @@ static rf_status record(run *r, workbench *w, rf_error *err)
                : st;
 }
 
+/* A shard carries the model's metadata, and must have the same bytes after a
+ * restart, when those come from the file. */
+static rf_status take_metadata_as_stored(const run *r, rf_model *model,
+                                         rf_error *err)
+{
+    rf_path path;
+    rf_model *stored;
+    RF_TRY(rf_path_join(&path, r->folder.text, RF_MODEL_FILE, err));
+    RF_TRY(rf_checkpoint_read(&stored, path.text, err));
+    rf_strings_clear(&model->keys);
+    rf_strings_clear(&model->values);
+    rf_status st = rf_strings_add_all(&model->keys, &stored->keys, err);
+    if (st == RF_OK)
+        st = rf_strings_add_all(&model->values, &stored->values, err);
+    rf_model_destroy(stored);
+    return st;
+}
+
 /* ---- The model and the data ---------------------------------------------- */
 
 static rf_status resolve_number(options *o, const char *name, double value,
@@ -131,6 +150,12 @@ static rf_status resolve_settings(options *o, rf_error *err)
         return rf_fail(err, RF_EINVAL,
                        "--quorum %zu is more than the %zu of --per-round",
                        s->quorum, s->per_round);
+    if (o->command & SERVING &&
+        o->limits.devices < rf_max(s->clients, s->quorum))
+        return rf_fail(err, RF_EINVAL,
+                       "--max-devices %zu is fewer than the %zu that the first "
+                       "round waits for",
+                       o->limits.devices, rf_max(s->clients, s->quorum));
     if (s->recipe.rate == 0)
         RF_TRY(resolve_number(
             o, "lr", s->rule == RF_FEDHM || least == RF_KEEP_ALL ? 0.03 : 0.1,
@@ -276,7 +301,11 @@ rf_status run_open(run *r, workbench *w, rf_error *err)
     bool finished = r->has_model &&
                     r->stored.settings.rounds == r->rounds_done &&
                     o->settings.rounds == r->rounds_done;
-    return finished ? RF_OK : record(r, w, err);
+    if (!finished)
+        RF_TRY(record(r, w, err));
+    return o->command & SERVING && !r->has_model
+               ? take_metadata_as_stored(r, w->model, err)
+               : RF_OK;
 }
 
 void run_clear(run *r)

@@ -237,6 +237,11 @@ static void consider(const rf_call *call, const void *message)
     if (call->device && strcmp(claim.credential.text, call->token.text) != 0) {
         rf_request_refuse(call->request, 403,
                           "a device's credential admits no other");
+    } else if (strcmp(claim.credential.text,
+                      call->hub->service->access->join_token.text) == 0) {
+        rf_request_refuse(
+            call->request, 400,
+            "a credential is the device's own secret, not the join token");
     } else if (check_fit(join, call->hub, &err) != RF_OK) {
         RF_LOG(call->hub, WARNING, "%s is refused: %s", claim.name,
                err.message);
