@@ -13,7 +13,6 @@ import time
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import NamedTuple
-from urllib.parse import urlsplit
 
 import numpy as np
 import pytest
@@ -79,6 +78,9 @@ class Process:
         self.reader = threading.Thread(target=self.listen, daemon=True)
         self.reader.start()
 
+    def ready(self):
+        return self
+
     def listen(self):
         with self.child.stderr as lines:
             for line in lines:
@@ -134,11 +136,15 @@ class Server(Process):
     def __init__(self, run, **flags):
         self.run = run
         super().__init__("serve", out=run, **flags)
+
+    def ready(self):
+        run = self.run
         self.says("listening at")
         self.url = (run / "endpoint").read_text().strip()
         self.contact = json.loads((run / "server.json").read_text())
         self.address = ("127.0.0.1", self.contact["port"])
         self.token = (run / "join.token").read_text().strip()
+        return self
 
     def connect(self):
         return closing(http.client.HTTPConnection(*self.address, timeout=PATIENCE))
@@ -252,8 +258,7 @@ class Proxy:
         self.target, self.allowance = server.address, allowance
         self.carried, self.cuts = [0, 0], [0, 0]
         self.listener = socket.create_server(("127.0.0.1", 0))
-        self.url = f"{urlsplit(server.url).scheme}://127.0.0.1:"
-        self.url += str(self.listener.getsockname()[1])
+        self.url = f"http://127.0.0.1:{self.listener.getsockname()[1]}"
         threading.Thread(target=self.accept, daemon=True).start()
 
     def accept(self):
@@ -288,10 +293,9 @@ class Lab(ExitStack):
         self.folder, self.run = folder, folder / "run"
 
     def start(self, *words, kind=Process, **flags):
-        process = kind.__new__(kind)
+        process = kind(*words, **flags)
         self.callback(self.end, process)
-        process.__init__(*words, **flags)
-        return process
+        return process.ready()
 
     @staticmethod
     def end(process):
@@ -313,7 +317,7 @@ class Lab(ExitStack):
 
     def resume(self, server, **flags):
         """It listens where `server` did, so that one's devices reach it."""
-        again = self.serve(server.run.name, resume=True, **flags)
+        again = self.start(server.run, kind=Server, resume=True, threads=1, **flags)
         assert again.address == server.address
         return again
 
