@@ -106,9 +106,8 @@ def test_access_flags_that_cannot_work_are_refused_before_a_run_is_made(lab, dat
             ({"quorum": 3, "clients": 2}, "quorum"),
             ({"max_devices": 1, "clients": 2}, "--max-devices"),
         ):
-            process = lab.start("serve", **usual | flags)
-            process.expect(lambda p=process: "error" in p.log or "listening" in p.log)
-            assert "listening" not in process.log and reason in process.log, flags
+            status = 1 if "listen" in flags else 2
+            assert reason in refusal("serve", status=status, **usual | flags)
             assert not (lab.run / "run.yaml").exists()
 
 

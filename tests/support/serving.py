@@ -3,6 +3,7 @@
 import http.client
 import json
 import os
+import re
 import secrets
 import select
 import signal
@@ -98,14 +99,15 @@ class Process:
         self.child.wait(PATIENCE)
         self.reader.join(PATIENCE)
         assert self.child.returncode == status, self.log
-        assert "Sanitizer" not in self.log, self.log
+        assert not re.search("Sanitizer|runtime error", self.log), self.log
 
     def stop(self):
         """As Ctrl-C does. A sanitised program reports its leaks here."""
         if self.child.poll() is None:
             self.child.send_signal(signal.SIGINT)
-        assert self.child.wait(PATIENCE) >= 0, self.log
-        self.ends(self.child.returncode)
+        status = self.child.wait(PATIENCE)
+        assert status >= 0 or -status in (signal.SIGINT, signal.SIGKILL), self.log
+        self.ends(status)
 
     def kill(self):
         self.child.kill()
@@ -300,8 +302,7 @@ class Lab(ExitStack):
     @staticmethod
     def end(process):
         try:
-            if process.child.poll() is None:
-                process.stop()
+            process.stop()
         finally:
             process.kill()
 
