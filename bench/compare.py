@@ -108,9 +108,8 @@ def main(program: str, only: str = "") -> int:
     torch.set_flush_denormal(True)
 
     print(f"One core, keep 0.1, 10 clients, batch 32; medians of {TURNS} turns each.\n")
-    print(
-        "work               Refract ms  PyTorch ms   ratio  spread     target       PyTorch's way"
-    )
+    columns = "Refract ms  PyTorch ms   ratio  spread     target       PyTorch's way"
+    print(f"{'work':19}{columns}")
     all_met, kernels = True, ""
     for contest in CONTESTS:
         if only in contest.title:

@@ -25,6 +25,7 @@ rf_status rf_journal_open(rf_journal **out, const char *folder,
         open(path.text, O_RDONLY | O_CREAT | O_CLOEXEC, secret ? 0600 : 0666);
     if (fd < 0)
         return rf_fail_errno(err, "open", path.text);
+    fsync(fd); /* a writer may have been killed before it could */
     rf_journal *journal = rf_malloc(1, sizeof *journal);
     if (!journal) {
         close(fd);

@@ -13,7 +13,9 @@ rf_status rf_spool_open(rf_spool *spool, const char *run_folder,
 {
     *spool = (rf_spool){.model = model, .wire = wire};
     RF_TRY(rf_path_join(&spool->folder, run_folder, RF_SPOOL_FOLDER, err));
-    return rf_folder_create(spool->folder.text, err);
+    RF_TRY(rf_folder_create(spool->folder.text, err));
+    /* A server that was killed may have renamed an update and not synced that. */
+    return rf_folder_sync(spool->folder.text, err);
 }
 
 /* Nothing here is synced: whatever outlives a crash is for a round that is

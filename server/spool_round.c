@@ -199,7 +199,7 @@ rf_status rf_spool_recover(rf_saved_round *saved, rf_spool *spool,
         return RF_OK;
     cursor a = {.fd = open(path.text, O_RDONLY | O_CLOEXEC), .path = path.text};
     if (a.fd < 0) {
-        rf_fail_errno(err, "read", path.text);
+        (void)rf_fail_errno(err, "read", path.text);
         return RF_EIO;
     }
     rf_status st = read_round(saved, spool, &a, err);

@@ -5,7 +5,10 @@ import subprocess
 
 from tests.support.program import BUILD, ROOT
 
-DOWNWARDS = "cli server client aggregation sampling spectral transport nn formats backends core include"
+DOWNWARDS = """
+cli server client aggregation sampling spectral transport nn formats backends core
+include
+"""
 MATHEMATICS = {"aggregation", "sampling", "spectral"}
 
 

@@ -1,5 +1,7 @@
 /* A run's folder, when writes fail and processes die. */
 
+#include "formats/checkpoint.h"
+#include "server/archive.h"
 #include "server/store.h"
 #include "tests/support/files.h"
 #include "tests/support/tensors.h"
@@ -12,11 +14,17 @@ static rf_store *open_store(const char *name)
 }
 
 /* The model of a round holds that round's number. */
-static rf_status commit(rf_store *store, uint64_t round)
+static rf_model *model_of(uint64_t round)
 {
     rf_model *model = empty_model();
     *(float *)add_whole_tensor(model, "w", RF_ROLE_DENSE, RF_F32, SHAPE(9))
          ->data = (float)round;
+    return model;
+}
+
+static rf_status commit(rf_store *store, uint64_t round)
+{
+    rf_model *model = model_of(round);
     rf_status st =
         rf_store_commit(store, model, &(rf_metrics){.round = round}, &err);
     rf_model_destroy(model);
@@ -109,13 +117,84 @@ static void test_a_log_far_ahead_of_its_model_is_not_cut(void **state)
 static void test_a_folder_takes_one_writer_at_a_time(void **state)
 {
     rf_store *first = open_store("locked"), *second;
+    CHECK(rf_store_is_in_use(scratch_path("locked").text));
     CHECK(!rf_store_holds_run(scratch_path("locked").text));
     CHECK_FAILS(rf_store_open(&second, scratch_path("locked").text, &err),
                 RF_EINVAL, "another process");
     CHECK_OK(rf_store_write_options(first, "format: 1\n", &err));
     CHECK(rf_store_holds_run(scratch_path("locked").text));
     rf_store_close(first);
+    CHECK(!rf_store_is_in_use(scratch_path("locked").text));
     rf_store_close(open_store("locked"));
+}
+
+/* Rounds 2, 4 and 6 are scored. */
+static rf_status commit_and_archive(rf_store *store, rf_archive *archive,
+                                    uint64_t round)
+{
+    static const double accuracies[] = {[2] = 0.8, [4] = 0.7, [6] = 0.9};
+    rf_model *model = model_of(round);
+    rf_metrics metrics = {.round = round,
+                          .test = {1, accuracies[round], round % 2 == 0}};
+    rf_status st = rf_store_commit(store, model, &metrics, &err);
+    if (st == RF_OK)
+        st = rf_archive_add(archive, model, &metrics, &err);
+    rf_model_destroy(model);
+    return st;
+}
+
+static uint64_t round_in(const char *folder, const char *file)
+{
+    rf_path path;
+    rf_model *model;
+    CHECK_OK(rf_path_join(&path, folder, file, &err));
+    CHECK_OK(rf_checkpoint_read(&model, path.text, &err));
+    uint64_t round = (uint64_t) * (float *)model->tensors[0].data;
+    rf_model_destroy(model);
+    return round;
+}
+
+static void check_archive_after_restart(rf_store *store, rf_archive archive)
+{
+    rf_model *model;
+    uint64_t round;
+    CHECK_OK(rf_store_load(&model, &round, store, &err));
+    CHECK_OK(rf_archive_open(&archive, model, round, &err));
+    rf_model_destroy(model);
+    uint64_t best = round == 6 ? 6 : 2;
+    CHECK((round == 5 || round == 6) && archive.highlights.best == best &&
+          archive.highlights.evaluated == round / 2 * 2);
+    CHECK(round_in(archive.folder, RF_BEST_FILE) == best);
+    for (uint64_t kept = 1; kept <= 6; kept++) {
+        rf_path path;
+        CHECK_OK(rf_archive_path(&path, &archive, kept, &err));
+        CHECK(rf_path_exists(path.text) ==
+              (kept == best || kept == round || kept == round - 1));
+    }
+}
+
+static void
+test_the_best_and_the_last_models_outlive_a_failure_at_any_write(void **state)
+{
+    bool struck = true;
+    for (long nth = 1; struck; nth++) {
+        rf_decimal name = rf_decimal_of((double)-nth);
+        rf_path folder = scratch_path(name.text);
+        rf_store *store = store_after(name.text, 0);
+        rf_archive archive = {folder.text,
+                              &(rf_settings){.rounds = 9, .eval_every = 2}, 2};
+        CHECK_OK(rf_archive_open(&archive, NULL, 0, &err));
+        for (uint64_t round = 1; round <= 5; round++)
+            CHECK_OK(commit_and_archive(store, &archive, round));
+        fault_arm(FAULT_DISK, nth);
+        rf_status st = commit_and_archive(store, &archive, 6);
+        struck = fault_disarm();
+        CHECK(struck == (st != RF_OK));
+        CHECK(round_in(folder.text, RF_BEST_FILE) == 2 ||
+              round_in(folder.text, RF_MODEL_FILE) == 6);
+        check_archive_after_restart(store, archive);
+        rf_store_close(store);
+    }
 }
 
 int main(int argc, char **argv)
@@ -125,6 +204,8 @@ int main(int argc, char **argv)
         cmocka_unit_test(test_a_commit_that_died_leaves_no_trace),
         cmocka_unit_test(test_a_log_far_ahead_of_its_model_is_not_cut),
         cmocka_unit_test(test_a_folder_takes_one_writer_at_a_time),
+        cmocka_unit_test(
+            test_the_best_and_the_last_models_outlive_a_failure_at_any_write),
     };
     return test_main(tests, RF_COUNT(tests), argc, argv);
 }
