@@ -37,7 +37,13 @@ typedef struct {
 
 typedef vec tile[ROWS][VECTORS];
 
+/* With the sanitisers' checks in them, the widest tiles take minutes to build.
+ */
+#if defined(__SANITIZE_ADDRESS__) && RF_LANES == 16
+#define UNROLLED
+#else
 #define UNROLLED _Pragma("GCC unroll 8")
+#endif
 
 INLINE void sum_tile(tile sum, const band *t, const float *b, size_t rows,
                      size_t vectors)
