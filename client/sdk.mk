@@ -11,13 +11,17 @@ SDK_PACKAGES := libcurl libprotobuf-c libxxhash jansson yaml-0.1 zlib
 SDK_LIBS = $(shell pkg-config --libs $(SDK_PACKAGES)) -lm -pthread
 EXAMPLES := $(patsubst client/%.c,$(BUILD)/%,$(wildcard client/examples/*.c))
 
-# The examples include <refract.h>, as any other program would.
-build/tidy/client/examples/%.ok: INCLUDES += -Iinclude
+# These include <refract.h> and nothing else of ours, as any user would.
+C_FILES += tests/sdk/device.c
+lint: build/tidy/tests/sdk/device.ok
+build/tidy/client/examples/%.ok build/tidy/tests/sdk/%.ok: INCLUDES += -Iinclude
+link_user = $(LINK) -std=c11 -Iinclude $(WARNINGS) $< $(BUILD)/$(SONAME) \
+            -Wl,-rpath,'$$ORIGIN/$(1)' -o $@
 
 .PHONY: sdk install-sdk cross-check setup-cross
 all: sdk
 sdk: $(BUILD)/$(SONAME) $(BUILD)/librefract.a
-test-programs: sdk $(EXAMPLES)
+test-programs: sdk $(EXAMPLES) $(BUILD)/tests/sdk/device
 
 # The header alone decides what is exported.
 $(BUILD)/refract.map: include/refract.h
@@ -28,9 +32,11 @@ $(BUILD)/$(SONAME): $(DEVICE) $(BUILD)/refract.map
 	$(call say,LD) $(LINK) -shared -Wl,-soname,$(SONAME),-z,defs,-z,relro,-z,now \
 	    -Wl,--gc-sections,--version-script=$(BUILD)/refract.map $(DEVICE) $(SDK_LIBS) -o $@
 
-$(BUILD)/examples/%: client/examples/%.c include/refract.h $(BUILD)/$(SONAME)
-	$(call say,CC) $(LINK) -std=c11 -Iinclude $(WARNINGS) $< $(BUILD)/$(SONAME) \
-	    -Wl,-rpath,'$$ORIGIN/..' -o $@
+$(BUILD)/examples/%: client/examples/%.c $(BUILD)/$(SONAME)
+	$(call say,CC) $(call link_user,..)
+
+$(BUILD)/tests/sdk/%: tests/sdk/%.c $(BUILD)/$(SONAME)
+	$(call say,CC) $(call link_user,../..) -D_GNU_SOURCE
 
 install-sdk: sdk
 	install -D -m 644 -t '$(DESTDIR)$(PREFIX)/include' include/refract.h
@@ -39,3 +45,31 @@ install-sdk: sdk
 	sed -e 's|@PREFIX@|$(PREFIX)|; s|@LIBDIR@|$(LIBDIR)|; s|@VERSION@|$(SDK_VERSION)|' \
 	    client/refract.pc.in | \
 	    install -D -m 644 /dev/stdin '$(DESTDIR)$(LIBDIR)/pkgconfig/refract.pc'
+
+# ---- aarch64, under emulation -----------------------------------------------
+
+CROSS := build/aarch64
+SYSROOT := $(abspath $(CROSS)/sysroot)
+EMULATE := qemu-aarch64 -L $(SYSROOT)
+
+setup-cross: setup-build
+	@scripts/setup.sh cross
+
+$(CROSS)/sysroot.ok: scripts/sysroot.sh
+	$(call say,APT) $< $(SYSROOT) arm64 libcurl4-openssl-dev libprotobuf-c-dev \
+	    libxxhash-dev libjansson-dev libyaml-dev zlib1g-dev libcmocka-dev && touch $@
+
+# The kernels' tests, with no more than a device has.
+$(BUILD)/tests/sdk/kernels: $(call objects,tests/test_kernels.c tests/support/check.c) \
+                            $(call vector_objects,wide) $(BUILD)/librefract.a
+	$(call say,LD) $(LINK) $^ $(SDK_LIBS) -lcmocka -o $@
+
+cross-check: $(BUILD)/refract $(CROSS)/sysroot.ok | setup-cross setup-python
+	PKG_CONFIG_SYSROOT_DIR=$(SYSROOT) \
+	PKG_CONFIG_LIBDIR=$(SYSROOT)/usr/lib/aarch64-linux-gnu/pkgconfig \
+	$(MAKE) $(CROSS)/examples/arrays $(CROSS)/tests/sdk/kernels BUILD=$(CROSS) \
+	    ARCH=aarch64 PACKAGES='$(SDK_PACKAGES)' AR=aarch64-linux-gnu-ar \
+	    CC='aarch64-linux-gnu-gcc --sysroot=$(SYSROOT)'
+	$(EMULATE) $(CROSS)/tests/sdk/kernels
+	REFRACT_BUILD=$(BUILD) .venv/bin/python -m tests.sdk.real_server \
+	    $(EMULATE) $(abspath $(CROSS)/examples/arrays)

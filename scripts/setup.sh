@@ -1,6 +1,7 @@
 #!/bin/sh
 # Installs what one part of the work needs, if it is missing:
 #   build   the compiler and the libraries
+#   cross   a compiler and an emulator for aarch64
 #   data    Fashion-MNIST
 #   lint    clang-format and clang-tidy
 #   python  .venv, with PyTorch and the test tools
@@ -60,11 +61,12 @@ build)
         libcurl4-openssl-dev libmicrohttpd-dev libgnutls28-dev
     ;;
 fuzz) install_packages clang libclang-rt-14-dev ;;
+cross) install_packages gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user ;;
 data) install_packages dataset-fashion-mnist ;;
 lint) install_packages clang-format clang-tidy ;;
 python) install_python ;;
 *)
-    echo "usage: $0 build|data|lint|python" >&2
+    echo "usage: $0 build|cross|data|lint|python" >&2
     exit 2
     ;;
 esac
