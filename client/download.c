@@ -68,11 +68,14 @@ static rf_status take(void *context, int status, const void *bytes,
         d->sink.held = 0;
         d->accepted = true;
     }
+    uint64_t before = d->sink.stored;
     rf_status st = rf_frame_sink_take(&d->sink, bytes, count, err);
     d->spoiled = st == RF_EINVAL;
     if (d->sink.stored > d->furthest) {
         d->furthest = d->sink.stored;
         rf_link_advance(d->link);
+    } else if (d->sink.stored > before) {
+        rf_link_touch(d->link);
     }
     rf_link_report(d->link, RF_STAGE_DOWNLOADING, d->sink.stored,
                    d->sink.file.size);
@@ -118,8 +121,9 @@ static rf_status try_once(rf_http_answer *out, download *d, rf_error *err)
     return RF_OK;
 }
 
-rf_status rf_download(rf_http_answer *out, rf_link *link, rf_stash *stash,
-                      const rf_wanted *wanted, rf_error *err)
+rf_status rf_parcel_download(rf_http_answer *out, rf_link *link,
+                             rf_stash *stash, const rf_wanted *wanted,
+                             rf_error *err)
 {
     download d = {link, stash, wanted};
     if (stash->label.size <= link->options->max_bytes)

@@ -107,6 +107,11 @@ void rf_link_advance(rf_link *link)
     link->warned = false;
 }
 
+void rf_link_touch(rf_link *link)
+{
+    link->failing_since_s = rf_clock_seconds();
+}
+
 rf_status rf_link_call(rf_http_answer *out, rf_link *link, rf_http_call call,
                        rf_error *err)
 {

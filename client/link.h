@@ -15,7 +15,7 @@ typedef struct {
     uint64_t round, rounds; /* of the last task */
 
     unsigned failures;      /* since the last progress */
-    double failing_since_s; /* when the first of them came */
+    double failing_since_s; /* the first of them, or any later contact */
     bool warned;
 } rf_link;
 
@@ -43,6 +43,10 @@ rf_status rf_link_back_off(rf_link *link, const rf_http_answer *failure,
 
 /* Says that a try has got us further, which ends the back-off. */
 void rf_link_advance(rf_link *link);
+
+/* Says that bytes are getting across, if only a second time. That is contact,
+ * but no reason to try more often. */
+void rf_link_touch(rf_link *link);
 
 /* Tries until the status is not transient. */
 rf_status rf_link_call(rf_http_answer *out, rf_link *link, rf_http_call call,

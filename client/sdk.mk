@@ -42,7 +42,8 @@ install-sdk: sdk
 	install -D -m 644 -t '$(DESTDIR)$(PREFIX)/include' include/refract.h
 	install -D -m 644 -t '$(DESTDIR)$(LIBDIR)' $(BUILD)/$(SONAME) $(BUILD)/librefract.a
 	ln -sf $(SONAME) '$(DESTDIR)$(LIBDIR)/librefract.so'
-	sed -e 's|@PREFIX@|$(PREFIX)|; s|@LIBDIR@|$(LIBDIR)|; s|@VERSION@|$(SDK_VERSION)|' \
+	sed -e 's|@PREFIX@|$(PREFIX)|; s|@VERSION@|$(SDK_VERSION)|' \
+	    -e 's|@LIBDIR@|$(LIBDIR:$(PREFIX)/%=$${prefix}/%)|' \
 	    client/refract.pc.in | \
 	    install -D -m 644 /dev/stdin '$(DESTDIR)$(LIBDIR)/pkgconfig/refract.pc'
 
@@ -63,6 +64,9 @@ $(CROSS)/sysroot.ok: scripts/sysroot.sh
 $(BUILD)/tests/sdk/kernels: $(call objects,tests/test_kernels.c tests/support/check.c) \
                             $(call vector_objects,wide) $(BUILD)/librefract.a
 	$(call say,LD) $(LINK) $^ $(SDK_LIBS) -lcmocka -o $@
+
+# GCC 12 for aarch64 crashes as it vectorises check_close.
+$(CROSS)/obj/tests/support/check.o: CFLAGS += -fno-tree-vectorize
 
 cross-check: $(BUILD)/refract $(CROSS)/sysroot.ok | setup-cross setup-python
 	PKG_CONFIG_SYSROOT_DIR=$(SYSROOT) \

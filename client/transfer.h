@@ -14,11 +14,12 @@ typedef struct {
 } rf_wanted;
 
 /* Goes on from whatever the stash holds of the parcel. */
-rf_status rf_download(rf_http_answer *out, rf_link *link, rf_stash *stash,
-                      const rf_wanted *wanted, rf_error *err);
+rf_status rf_parcel_download(rf_http_answer *out, rf_link *link,
+                             rf_stash *stash, const rf_wanted *wanted,
+                             rf_error *err);
 
 /* Sends the update that the stash holds. */
-rf_status rf_upload(rf_http_answer *out, rf_link *link, rf_stash *stash,
-                    rf_error *err);
+rf_status rf_parcel_upload(rf_http_answer *out, rf_link *link, rf_stash *stash,
+                           rf_error *err);
 
 #endif

@@ -90,6 +90,7 @@ static rf_status put_pieces(rf_http_answer *out, upload *u, rf_error *err)
         else if (out->status != 202 || u->at <= before ||
                  u->at == u->stash->label.size)
             return RF_OK;
+        rf_link_touch(u->link);
     }
 }
 
@@ -113,8 +114,8 @@ static rf_status send_all(rf_http_answer *out, upload *u, rf_error *err)
     }
 }
 
-rf_status rf_upload(rf_http_answer *out, rf_link *link, rf_stash *stash,
-                    rf_error *err)
+rf_status rf_parcel_upload(rf_http_answer *out, rf_link *link, rf_stash *stash,
+                           rf_error *err)
 {
     upload u = {link, stash, .piece = rf_malloc(PIECE_FRAMES, RF_FRAME_SIZE),
                 .piece_frames = PIECE_FRAMES};

@@ -1,5 +1,4 @@
-/* Doing tasks: fetch a parcel, hand it to a trainer, send back what came of it.
- */
+/* Doing tasks: fetch a parcel, hand it to a trainer, and send the result. */
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
@@ -51,7 +50,8 @@ static rf_status fetch(delivery *d, rf_client *c, const rf_order *order,
                        rf_error *err)
 {
     rf_wanted wanted = wanted_for(order);
-    RF_TRY(rf_download(&d->answer, &c->link, &c->download, &wanted, err));
+    RF_TRY(
+        rf_parcel_download(&d->answer, &c->link, &c->download, &wanted, err));
     if (d->answer.status != 200)
         return RF_OK;
     rf_framed file = rf_stash_frames(&c->download);
@@ -175,7 +175,7 @@ static rf_status send_update(rf_client *c, const rf_order *order,
                              const char *deed, rf_error *err)
 {
     rf_http_answer answer;
-    RF_TRY(rf_upload(&answer, &c->link, &c->update, err));
+    RF_TRY(rf_parcel_upload(&answer, &c->link, &c->update, err));
     if (answer.status == 413 || answer.status == 422) {
         rf_error_prefix(&answer.reason, "the update was refused");
         return decline(c, order, answer.reason, err);

@@ -61,9 +61,10 @@ typedef struct {
     rf_schema schema;
 
     size_t count;
-    const uint8_t
-        *bytes;          /* (count, height, width, channels), read as x / 255 */
-    const float *floats; /* or the same as floats */
+
+    /* (count, height, width, channels), in one of the two. */
+    const uint8_t *bytes; /* read as x / 255 */
+    const float *floats;
     const uint32_t *labels; /* (count), from 0 */
 
     bool resizable; /* the callback will fit its images to the model's shape */
@@ -109,8 +110,7 @@ typedef struct {
     void *values;
     size_t count;
 
-    /* With terms the tensor is u diag(omega) v, and `values` is u and then v.
-     */
+    /* With terms the tensor is u diag(omega) v; `values` is u, and then v. */
     size_t terms;
     float *u;           /* (rows, terms) */
     float *v;           /* (terms, cols) */
@@ -168,7 +168,8 @@ typedef struct {
 typedef void rf_log_fn(rf_log_level level, const char *line, void *context);
 typedef void rf_progress_fn(const rf_progress *progress, void *context);
 
-/* Strings are copied. NULL and 0 ask for the default. */
+/* Strings are copied. NULL and 0 ask for the default. A library that is older
+ * than this header refuses an option that is set and that it does not have. */
 typedef struct {
     size_t size;
 
@@ -183,10 +184,9 @@ typedef struct {
     const char *proxy; /* a URL, or "" for none; by default the environment's */
     bool insecure;     /* allow plain HTTP beyond this machine */
 
-    const char *name; /* by default the host's */
-    double keep;      /* the largest keep ratio that fits; by default 1 */
-    double
-        holdout; /* the share of examples to set aside; by default the run's */
+    const char *name;    /* by default the host's */
+    double keep;         /* the largest keep ratio that fits; by default 1 */
+    double holdout;      /* the share to set aside; by default the run's */
     const char *scaling; /* refuse a run with another input scaling than this */
 
     /* Keeps the identity and half-done transfers. Without it they last only as

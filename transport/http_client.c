@@ -184,7 +184,8 @@ static rf_status conclude(rf_http_answer *out, const exchange *x, CURLcode code)
         return rf_fail(x->err, RF_EINVAL, "%s", cause);
     case CURLE_SSL_PINNEDPUBKEYNOTMATCH:
     case CURLE_PEER_FAILED_VERIFICATION:
-        return rf_http_distrust(c, x->err);
+        rf_http_explain_distrust(c, x->err);
+        return RF_EREFUSED;
     default:
         break;
     }

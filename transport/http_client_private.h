@@ -31,8 +31,8 @@ bool rf_http_prepare(rf_http_client *client, const char *path);
 /* Runs the prepared request. Cancelled, it is CURLE_ABORTED_BY_CALLBACK. */
 CURLcode rf_http_perform(rf_http_client *client);
 
-/* Fails with RF_EREFUSED, and says how the server's certificate differs from
- * what was expected. To learn that, it shakes hands once more. */
-rf_status rf_http_distrust(rf_http_client *client, rf_error *err);
+/* Says how the server's certificate differs from what was expected. To learn
+ * that, it shakes hands once more. */
+void rf_http_explain_distrust(rf_http_client *client, rf_error *err);
 
 #endif

@@ -202,7 +202,7 @@ static const char *certificate_field(CURL *easy, const char *label)
     return NULL;
 }
 
-rf_status rf_http_distrust(rf_http_client *client, rf_error *err)
+void rf_http_explain_distrust(rf_http_client *client, rf_error *err)
 {
     char cause[sizeof client->failure];
     memcpy(cause, client->failure, sizeof cause);
@@ -219,18 +219,19 @@ rf_status rf_http_distrust(rf_http_client *client, rf_error *err)
         rf_http_perform(client);
         curl_easy_setopt(easy, CURLOPT_VERBOSE, 0L);
     }
-    if (client->target.pin)
-        return rf_fail(err, RF_EREFUSED,
-                       "%s is not the server expected: its pin is %s, not %s",
-                       client->url, pin, client->target.pin);
-
     const char *names =
         certificate_field(easy, "X509v3 Subject Alternative Name:");
     if (!names)
         names = certificate_field(easy, "Subject:");
-    return rf_fail(err, RF_EREFUSED,
-                   "cannot trust %s: %s (we asked for %s, and its certificate "
-                   "is for %s)",
-                   client->url, cause, client->host,
-                   names ? names : "unknown names");
+
+    if (client->target.pin)
+        rf_error_set(err,
+                     "%s is not the server expected: its pin is %s, not %s",
+                     client->url, pin, client->target.pin);
+    else
+        rf_error_set(
+            err,
+            "cannot trust %s: %s (we asked for %s, and its certificate "
+            "is for %s)",
+            client->url, cause, client->host, names ? names : "unknown names");
 }

@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { SIDE = 8, CLASSES = 3, COUNT = 600 };
+enum { SIDE = 8, CLASSES = 3, COUNT = 3000 };
 static uint8_t images[COUNT][SIDE][SIDE];
 static uint32_t labels[COUNT];
 
