@@ -3,6 +3,7 @@
 #   build   the compiler and the libraries
 #   cross   a compiler and an emulator for aarch64
 #   data    Fashion-MNIST
+#   fuzz    clang and libFuzzer
 #   lint    clang-format and clang-tidy
 #   python  .venv, with PyTorch and the test tools
 # REFRACT_NO_SETUP=1 skips it, for people who install these their own way.
@@ -43,7 +44,7 @@ install_packages() {
 }
 
 install_python() {
-    install_packages python3-venv protobuf-compiler
+    install_packages python3-venv protobuf-compiler openssl
     cmp -s requirements-dev.txt .venv/installed.txt && return 0
     echo "setup: installing PyTorch and the test tools into .venv" >&2
     [ -x .venv/bin/pip ] || /usr/bin/python3 -m venv .venv
@@ -66,7 +67,7 @@ data) install_packages dataset-fashion-mnist ;;
 lint) install_packages clang-format clang-tidy ;;
 python) install_python ;;
 *)
-    echo "usage: $0 build|cross|data|lint|python" >&2
+    echo "usage: $0 build|cross|data|fuzz|lint|python" >&2
     exit 2
     ;;
 esac

@@ -12,7 +12,7 @@ FUZZ_CFLAGS := -O1 -g -fno-omit-frame-pointer \
                -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all
 FUZZ_OPTIONS = -seed=$(FUZZ_SEED) -max_total_time=$(FUZZ_SECONDS) \
                -max_len=40000 -timeout=10 -malloc_limit_mb=64
-FUZZ_SOURCES := tests/fuzz/harness.c \
+FUZZ_SOURCES := tests/fuzz/harness.c client/orders.c \
     $(addprefix core/,dtype.c error.c file.c memory.c model.c plan.c random.c \
                       tensor.c text.c) \
     $(addprefix formats/,dataset.c json.c scaling.c source.c yaml.c) \

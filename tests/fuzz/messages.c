@@ -2,6 +2,8 @@
  * Task, which a device does. The first byte says which. */
 #include <string.h>
 
+#include "client/orders.h"
+#include "nn/program.h"
 #include "tests/fuzz/harness.h"
 
 enum { JOIN, POLL, WELCOME, TASK, KINDS };
@@ -67,11 +69,31 @@ static void inspect_join(const Rf__Pb__Join *join)
     inspect_data(join->data);
 }
 
+/* What a device lets through, it acts on without looking again. */
+static void inspect_as_device(int kind, const uint8_t *bytes, size_t size)
+{
+    rf_welcome welcome;
+    if (kind == WELCOME &&
+        rf_welcome_read(&welcome, bytes, size, 500, &err) == RF_OK)
+        REQUIRE(welcome.keep >= 1 && welcome.keep <= 500 &&
+                welcome.holdout >= 0 && welcome.holdout < 1);
+    rf_order order;
+    if (kind != TASK || rf_order_read(&order, bytes, size, &err) != RF_OK ||
+        order.kind != RF_ORDER_TRAIN)
+        return;
+    const rf_recipe *r = &order.recipe;
+    REQUIRE(r->epochs >= 1 && r->batch >= 1 &&
+            r->micro_batch <= RF_MAX_MICRO_BATCH);
+    REQUIRE(r->rate >= 0 && r->momentum >= 0 && r->momentum < 1 &&
+            r->decay >= 0);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     if (size == 0)
         return 0;
     int kind = data[0] % KINDS;
+    inspect_as_device(kind, data + 1, size - 1);
     void *message;
     if (!fuzz_accepted(
             rf_message_unpack(&message, types[kind], data + 1, size - 1, &err)))

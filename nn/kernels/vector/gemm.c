@@ -45,21 +45,26 @@ typedef vec tile[ROWS][VECTORS];
 #define UNROLLED _Pragma("GCC unroll 8")
 #endif
 
+/* A loop that is written out, so that what it indexes can stay in registers. */
+/* NOLINTNEXTLINE(bugprone-macro-parentheses): `i` is being declared */
+#define EACH(i, count) UNROLLED for (size_t i = 0; i < (count); i++)
+
 INLINE void sum_tile(tile sum, const band *t, const float *b, size_t rows,
                      size_t vectors)
 {
-    UNROLLED for (size_t i = 0; i < rows; i++)
-        UNROLLED for (size_t j = 0; j < vectors; j++) sum[i][j] = (vec){0};
+    EACH (i, rows)
+        EACH (j, vectors)
+            sum[i][j] = (vec){0};
 
     const float *a = t->a, *end = b + t->depth * t->ldb;
     size_t a_row = t->a_row, a_step = t->a_step, ldb = t->ldb;
     do {
         vec row[VECTORS];
-        UNROLLED for (size_t j = 0; j < vectors; j++) row[j] =
-            load(b + j * LANES);
-        UNROLLED for (size_t i = 0; i < rows; i++)
-            UNROLLED for (size_t j = 0; j < vectors; j++) sum[i][j] +=
-            a[i * a_row] * row[j];
+        EACH (j, vectors)
+            row[j] = load(b + j * LANES);
+        EACH (i, rows)
+            EACH (j, vectors)
+                sum[i][j] += a[i * a_row] * row[j];
         a += a_step;
         b += ldb;
     } while (b != end);
@@ -71,21 +76,20 @@ INLINE void store_tile(float *c, tile sum, const band *t, size_t rows,
 {
     size_t ldc = t->ldc;
     bool accumulate = t->accumulate;
-    UNROLLED for (size_t i = 0; i < rows; i++, c += ldc)
-        UNROLLED for (size_t j = 0; j < vectors; j++)
-    {
-        size_t count = j + 1 < vectors ? LANES : last;
-        if (accumulate)
-            sum[i][j] += load_some(c + j * LANES, count);
-        store_some(c + j * LANES, sum[i][j], count);
-    }
+    EACH (i, rows)
+        EACH (j, vectors) {
+            size_t count = j + 1 < vectors ? LANES : last;
+            if (accumulate)
+                sum[i][j] += load_some(c + i * ldc + j * LANES, count);
+            store_some(c + i * ldc + j * LANES, sum[i][j], count);
+        }
 }
 
 INLINE void multiply_panels(const band *t, size_t rows)
 {
     for (size_t panel = 0; panel < t->panels; panel++) {
         float *c = t->c + panel * PANEL;
-        UNROLLED for (size_t i = 0; i < rows; i++)
+        EACH (i, rows)
             __builtin_prefetch(c + i * t->ldc + PANEL - 1, 1);
         tile sum;
         sum_tile(sum, t, t->b + panel * t->b_panel, rows, VECTORS);
@@ -95,27 +99,27 @@ INLINE void multiply_panels(const band *t, size_t rows)
 
 INLINE void multiply_edge(const band *t, size_t rows)
 {
-    UNROLLED for (size_t vectors = 1; vectors <= VECTORS;
-                  vectors++) if (vectors == (t->cols + LANES - 1) / LANES)
-    {
-        tile sum;
-        sum_tile(sum, t, t->b, rows, vectors);
-        store_tile(t->c, sum, t, rows, vectors,
-                   t->cols - (vectors - 1) * LANES);
-    }
+    EACH (whole, VECTORS)
+        if (whole == (t->cols - 1) / LANES) {
+            tile sum;
+            sum_tile(sum, t, t->b, rows, whole + 1);
+            store_tile(t->c, sum, t, rows, whole + 1, t->cols - whole * LANES);
+        }
 }
 
 /* Each shape of tile gets its own code, with every sum in a register. */
-__attribute__((noinline)) static void run_panels(const band *t, size_t count)
+__attribute__((noinline)) static void run_panels(const band *t, size_t rows)
 {
-    UNROLLED for (size_t rows = ROWS; rows > 0; rows--) if (rows == count)
-        multiply_panels(t, rows);
+    EACH (fewer, ROWS)
+        if (rows == ROWS - fewer)
+            multiply_panels(t, ROWS - fewer);
 }
 
-__attribute__((noinline)) static void run_edge(const band *t, size_t count)
+__attribute__((noinline)) static void run_edge(const band *t, size_t rows)
 {
-    UNROLLED for (size_t rows = ROWS; rows > 0; rows--) if (rows == count)
-        multiply_edge(t, rows);
+    EACH (fewer, ROWS)
+        if (rows == ROWS - fewer)
+            multiply_edge(t, ROWS - fewer);
 }
 
 /* panels (cols / PANEL, depth, PANEL) from b (depth, cols), padded with 0. */
