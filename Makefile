@@ -164,7 +164,7 @@ bench: $(BUILD)/bench/bench | setup-python
 accuracy: $(BUILD)/refract | setup-data setup-python
 	.venv/bin/python -m bench.accuracy $<
 
--include client/sdk.mk tests/fuzz/fuzz.mk
+-include client/sdk.mk tests/fuzz/fuzz.mk tests/soak/soak.mk
 
 # ---- Set-up -----------------------------------------------------------------
 
