@@ -222,12 +222,13 @@ static const float *floats_at(size_t *count, float *room, const rf_cargo *cargo,
         return terms->v + slot[term] * cols + col;
     }
     *count = rf_min(*count, rows * n - first);
-    for (size_t i = 0, row = first / n, term = first % n; i < *count; i++) {
-        room[i] = terms->u[slot[term] * rows + row];
-        if (++term == n) {
-            term = 0;
-            row++;
-        }
+    /* Term by term: their rows lie a power of two apart, and reading across
+     * them would crowd a few of the cache's sets. */
+    for (size_t start = 0; start < rf_min(n, *count); start++) {
+        const float *from =
+            terms->u + slot[(first + start) % n] * rows + (first + start) / n;
+        for (size_t i = start; i < *count; i += n)
+            room[i] = *from++;
     }
     return room;
 }
