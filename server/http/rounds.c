@@ -1,5 +1,6 @@
 /* Carries out the coordinator's actions. */
 #include <inttypes.h>
+#include <malloc.h>
 #include <sys/stat.h>
 #include <time.h>
 
@@ -45,6 +46,9 @@ static rf_status decompose(void *context, rf_error *err)
 static rf_status fold(void *context, rf_error *err)
 {
     rf_hub *hub = context;
+    /* The fold is a round's peak, and glibc still holds what each of the
+     * round's transfers has freed. */
+    malloc_trim(0);
     rf_updates updates = rf_spool_updates(&hub->spool);
     return rf_engine_aggregate(hub->unsound, hub->service->engine,
                                hub->service->settings, hub->spool.plan,
