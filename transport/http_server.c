@@ -23,6 +23,11 @@
 #define ACCEPTS_PER_TURN 16
 #define SWEEP_MS 250
 
+/* To resume any connection the daemon walks every suspended one, which takes a
+ * millisecond for 10,000. So answers to parked requests go out in batches, a
+ * millisecond apart for each this many connections. */
+#define CONNECTIONS_PER_RESUME_MS 1000
+
 static void renew(rf_request *r)
 {
     r->expires_ms = r->server->now_ms + r->server->options.idle_ms;
@@ -181,6 +186,16 @@ rf_status rf_http_server_create(rf_http_server **out,
     return RF_OK;
 }
 
+static void resume_answered(rf_http_server *server)
+{
+    for (rf_request *r; (r = SLIST_FIRST(&server->answered));) {
+        SLIST_REMOVE_HEAD(&server->answered, next_answered);
+        MHD_resume_connection(r->connection);
+        server->resume_ms = server->now_ms + server->connection_count /
+                                                 CONNECTIONS_PER_RESUME_MS;
+    }
+}
+
 void rf_http_server_destroy(rf_http_server *server)
 {
     if (!server)
@@ -189,6 +204,7 @@ void rf_http_server_destroy(rf_http_server *server)
          r = LIST_NEXT(r, link))
         if (r->parked)
             rf_request_refuse(r, 503, "the server is stopping");
+    resume_answered(server);
     MHD_stop_daemon(server->daemon);
     free(server);
 }
@@ -243,13 +259,19 @@ bool rf_http_server_turn(rf_http_server *server, int wake_fd, int wait_ms)
     for (size_t i = 0; i < listening; i++)
         fds[2 + i] = (struct pollfd){listener->sockets[i], POLLIN};
     MHD_UNSIGNED_LONG_LONG due_ms;
-    if (server->resumed ||
-        (MHD_get_timeout(server->daemon, &due_ms) == MHD_YES && due_ms == 0))
+    if (MHD_get_timeout(server->daemon, &due_ms) == MHD_YES && due_ms == 0)
         wait_ms = 0;
+    if (!SLIST_EMPTY(&server->answered))
+        wait_ms =
+            server->resume_ms > server->now_ms
+                ? (int)rf_min((size_t)wait_ms,
+                              (size_t)(server->resume_ms - server->now_ms))
+                : 0;
     poll(fds, 2 + listening, wait_ms);
 
     server->now_ms = rf_clock_ms();
-    server->resumed = false;
+    if (server->now_ms >= server->resume_ms)
+        resume_answered(server);
     for (size_t i = 0; i < listening; i++)
         if (fds[2 + i].revents)
             accept_some(server, fds[2 + i].fd);

@@ -14,7 +14,9 @@ struct rf_http_server {
     size_t connection_count;
     uint64_t now_ms, swept_ms;
     uint64_t accept_ms; /* no sooner, after running out of descriptors */
-    bool resumed;       /* a request, since the daemon last ran */
+
+    SLIST_HEAD(, rf_request) answered; /* while parked, and still suspended */
+    uint64_t resume_ms;                /* no sooner are they resumed */
 };
 
 /* One for each connection, which has one request at a time. */
@@ -22,6 +24,7 @@ struct rf_request {
     rf_http_server *server;
     struct MHD_Connection *connection;
     LIST_ENTRY(rf_request) link;
+    SLIST_ENTRY(rf_request) next_answered;
     uint64_t expires_ms;
 
     const char *method, *path;

@@ -63,8 +63,7 @@ static void give(rf_request *request, rf_answer answer,
         request->parked = false;
         request->expires_ms =
             request->server->now_ms + request->server->options.idle_ms;
-        request->server->resumed = true;
-        MHD_resume_connection(request->connection);
+        SLIST_INSERT_HEAD(&request->server->answered, request, next_answered);
     }
 }
 
