@@ -1,5 +1,6 @@
 /* Connections, and the course of a request on one. */
 #include <errno.h>
+#include <fcntl.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <poll.h>
@@ -155,6 +156,18 @@ static enum MHD_Result on_progress(void *context,
     return MHD_YES;
 }
 
+/* Each time that Linux doubles a threaded process's table of descriptors, it
+ * stalls the caller for 10 to 20 ms. This has it done once, before any request.
+ */
+static void widen_descriptor_table(const rf_http_options *options)
+{
+    size_t highest = rf_min(options->max_connections, 1 << 20);
+    int fd =
+        fcntl(options->listener->sockets[0], F_DUPFD_CLOEXEC, (int)highest);
+    if (fd >= 0)
+        close(fd);
+}
+
 rf_status rf_http_server_create(rf_http_server **out,
                                 const rf_http_options *options, rf_error *err)
 {
@@ -182,6 +195,7 @@ rf_status rf_http_server_create(rf_http_server **out,
         free(server);
         return rf_fail(err, RF_EIO, "libmicrohttpd would not start");
     }
+    widen_descriptor_table(options);
     *out = server;
     return RF_OK;
 }
