@@ -103,9 +103,15 @@ class Device(Connection):
         self.ask(f"GET /v1/shards/{self.task.id:016x}", self.credential)
 
     def echo(self, shard: memoryview) -> bytes:
-        """Checks every frame of a shard, and gives its values back as an update."""
-        manifest, values = wire.unpack(bytes(shard), self.task.id)
-        return wire.pack(wire.update_of(manifest, 100, 1.0), values, self.task.id)
+        """An update of the shard's own values, as ResNet-18 has none frozen."""
+        size = wire.FRAME + wire.CHECKSUM
+        frames = (shard[at : at + size] for at in range(0, len(shard), size))
+        content = bytearray().join(frame[: -wire.CHECKSUM] for frame in frames)
+        start = 4 + int.from_bytes(content[:4], "little")
+        manifest = wire.Manifest.FromString(bytes(content[4:start]))
+        head = wire.update_of(manifest, examples=100, loss=1).SerializeToString()
+        content[:start] = len(head).to_bytes(4, "little") + head
+        return wire.frame(bytes(content), self.task.id)
 
     def put(self, update: bytes, withheld: int = 0) -> None:
         route = f"PUT /v1/updates/{self.task.id:016x}"

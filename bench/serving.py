@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from bench.devices import Device, serve, waiting
 from bench.parking import DEVICES, park
+from examples import wire
 
 SHARDS, PASSES = 40, 7
 SHARD_ROOM = 8 << 20
@@ -41,7 +42,7 @@ def download_rate(devices: list[Device], room: memoryview) -> float:
         shard = device.hear(room)
         received += len(shard)
     seconds = time.perf_counter() - started
-    device.echo(shard)
+    wire.unpack(bytes(shard), device.task.id)  # checks every frame
     return received / seconds
 
 
