@@ -102,8 +102,10 @@ static void add_to_means(lane *l, const float *u, const rf_draw *draw,
     }
 }
 
-static void stack_sent(lane *l, const rf_terms *sent, rf_rule rule)
+static rf_status stack_sent(lane *l, const rf_plan *plan, rf_rule rule,
+                            rf_error *err)
 {
+    const rf_terms *sent = &plan->layers[l->layer].terms;
     for (size_t slot = 0; slot < sent->count; slot++) {
         if (l->weight[slot] == 0) /* nobody who held it answered */
             continue;
@@ -111,10 +113,11 @@ static void stack_sent(lane *l, const rf_terms *sent, rf_rule rule)
         for (size_t r = 0; r < l->rows; r++)
             l->u.host[l->depth * l->rows + r] =
                 scale * sent->u[slot * l->rows + r];
-        memcpy(l->v.host + l->depth * l->cols, sent->v + slot * l->cols,
-               l->cols * sizeof(float));
+        RF_TRY(rf_plan_read_v(l->v.host + l->depth * l->cols, plan, l->layer,
+                              slot * l->cols, l->cols, err));
         l->depth++;
     }
+    return RF_OK;
 }
 
 /* Fills a lane's stack, and frees the lane if that is its layer's last. */
@@ -150,7 +153,7 @@ static rf_status fill(void *context, size_t index, size_t worker, rf_error *err)
     if (l->sent_pending) {
         if (l->depth + plan->terms.count > l->capacity)
             return RF_OK;
-        stack_sent(l, &plan->terms, fold->rule);
+        RF_TRY(stack_sent(l, a->plan, fold->rule, err));
     }
     l->busy = false;
     return RF_OK;

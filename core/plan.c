@@ -1,7 +1,10 @@
 #include "core/plan.h"
 
+#include <fcntl.h>
 #include <string.h>
+#include <unistd.h>
 
+#include "core/file.h"
 #include "core/memory.h"
 
 rf_status rf_plan_create(rf_plan **out, const rf_model *model,
@@ -45,6 +48,9 @@ void rf_plan_destroy(rf_plan *plan)
         free(layer->draws);
         rf_terms_clear(&layer->terms);
     }
+    if (plan->path)
+        close(plan->fd);
+    free(plan->path);
     free(plan->layers);
     free(plan->keeps);
     free(plan);
@@ -76,10 +82,37 @@ void rf_terms_clear(rf_terms *terms)
     *terms = (rf_terms){0};
 }
 
+rf_status rf_plan_attach(rf_plan *plan, const char *path, rf_error *err)
+{
+    plan->fd = open(path, O_RDONLY | O_CLOEXEC);
+    if (plan->fd < 0) {
+        (void)rf_fail_errno(err, "read", path);
+        return RF_EIO;
+    }
+    plan->path = rf_strdup(path);
+    if (plan->path)
+        return RF_OK;
+    close(plan->fd);
+    return rf_fail_nomem(err);
+}
+
+rf_status rf_plan_read_v(float *out, const rf_plan *plan, size_t layer,
+                         size_t first, size_t count, rf_error *err)
+{
+    const rf_terms *terms = &plan->layers[layer].terms;
+    if (!terms->v)
+        return rf_read_at(out, plan->fd, count * sizeof *out,
+                          terms->v_at + first * sizeof *out, plan->path, err);
+    memcpy(out, terms->v + first, count * sizeof *out);
+    return RF_OK;
+}
+
 static rf_status add_piece(rf_model *shard, const rf_tensor *whole,
-                           const rf_terms *terms, const rf_draw *draw,
+                           const rf_plan *plan, size_t layer, size_t client,
                            rf_error *err)
 {
+    const rf_terms *terms = &plan->layers[layer].terms;
+    const rf_draw *draw = &plan->layers[layer].draws[client];
     if (draw->count == 0)
         return rf_model_add_copy(shard, whole, err);
 
@@ -93,7 +126,8 @@ static rf_status add_piece(rf_model *shard, const rf_tensor *whole,
         piece->omega[i] = draw->omega[i];
         for (size_t r = 0; r < rows; r++)
             u[r * draw->count + i] = terms->u[slot * rows + r];
-        memcpy(v + i * cols, terms->v + slot * cols, cols * sizeof *v);
+        RF_TRY(
+            rf_plan_read_v(v + i * cols, plan, layer, slot * cols, cols, err));
     }
     return RF_OK;
 }
@@ -105,8 +139,7 @@ rf_status rf_shard_create(rf_model **out, const rf_plan *plan,
     RF_TRY(rf_model_create(&shard, err));
     rf_status st = rf_model_inherit(shard, model, err);
     for (size_t l = 0; st == RF_OK && l < model->count; l++)
-        st = add_piece(shard, &model->tensors[l], &plan->layers[l].terms,
-                       &plan->layers[l].draws[client], err);
+        st = add_piece(shard, &model->tensors[l], plan, l, client, err);
     if (st != RF_OK) {
         rf_model_destroy(shard);
         return st;

@@ -19,7 +19,8 @@ typedef struct {
     size_t count;
     int32_t *index; /* (count) places in the spectrum */
     float *u;       /* (count, rows) */
-    float *v;       /* (count, cols) */
+    float *v;       /* (count, cols), or NULL if it is in the plan's file */
+    uint64_t v_at;  /* where it is there */
 } rf_terms;
 
 /* What one client holds of one layer; with count == 0, the whole tensor. */
@@ -38,6 +39,8 @@ typedef struct {
     size_t client_count, layer_count;
     rf_keep *keeps;        /* (clients) */
     rf_layer_plan *layers; /* one for each tensor of the model */
+    char *path;            /* of its file, which is open as `fd`; or NULL */
+    int fd;
 } rf_plan;
 
 /* A plan in which every member holds every tensor whole. */
@@ -50,6 +53,13 @@ rf_status rf_draw_reserve(rf_draw *draw, size_t count, rf_error *err);
 rf_status rf_terms_reserve(rf_terms *terms, const rf_tensor *t, size_t count,
                            rf_error *err);
 void rf_terms_clear(rf_terms *terms);
+
+/* Opens the file that holds each v that has left memory. */
+rf_status rf_plan_attach(rf_plan *plan, const char *path, rf_error *err);
+
+/* Copies `count` floats of a layer's v from `first` on, wherever it is. */
+rf_status rf_plan_read_v(float *out, const rf_plan *plan, size_t layer,
+                         size_t first, size_t count, rf_error *err);
 
 /* Builds what `client` is sent of the model that the plan was made from. */
 rf_status rf_shard_create(rf_model **out, const rf_plan *plan,

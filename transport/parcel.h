@@ -42,7 +42,8 @@ void rf_parcel_destroy(rf_parcel *parcel);
 uint64_t rf_parcel_size(const rf_parcel *parcel); /* of its frames */
 
 /* Gives from 1 to `room` bytes of the frames from `offset`, which is below
- * their size, and returns how many. */
+ * their size, and returns how many; 0 only if the plan's file cannot be read.
+ */
 size_t rf_parcel_read(uint8_t *out, const rf_parcel *parcel, uint64_t offset,
                       size_t room);
 

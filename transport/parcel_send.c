@@ -203,7 +203,8 @@ uint64_t rf_parcel_size(const rf_parcel *parcel)
 }
 
 /* Points at a tensor's floats from `first` on, and cuts `*count` to as many as
- * lie together. A plan's u is by term, so that is gathered into `room`. */
+ * lie together. A plan's u is by term, so that is gathered into `room`, and its
+ * v is read into it. NULL if that fails. */
 static const float *floats_at(size_t *count, float *room, const rf_cargo *cargo,
                               size_t layer, size_t first)
 {
@@ -219,7 +220,11 @@ static const float *floats_at(size_t *count, float *room, const rf_cargo *cargo,
         size_t term = (first - rows * n) / cols,
                col = (first - rows * n) % cols;
         *count = rf_min(*count, cols - col);
-        return terms->v + slot[term] * cols + col;
+        rf_error ignored;
+        return rf_plan_read_v(room, cargo->plan, layer, slot[term] * cols + col,
+                              *count, &ignored) == RF_OK
+                   ? room
+                   : NULL;
     }
     *count = rf_min(*count, rows * n - first);
     /* Term by term: their rows lie a power of two apart, and reading across
@@ -245,7 +250,8 @@ static const float *saturate(float *out, const float *values, size_t count)
     return out;
 }
 
-/* Gives from 1 to `room` bytes of a tensor as it travels, from byte `at`. */
+/* Gives from 1 to `room` bytes of a tensor as it travels, from byte `at`; or 0,
+ * on a failure. */
 static size_t read_tensor(uint8_t *out, const rf_cargo *cargo, size_t layer,
                           size_t at, size_t room)
 {
@@ -260,6 +266,8 @@ static size_t read_tensor(uint8_t *out, const rf_cargo *cargo, size_t layer,
     size_t count = split ? 1 : room / size;
     float gathered[RF_FRAME_CONTENT / 2];
     const float *values = floats_at(&count, gathered, cargo, layer, at / size);
+    if (!values)
+        return 0;
     if (dtype == RF_BF16 &&
         (t->role == RF_ROLE_BUFFER || t->role == RF_ROLE_FROZEN))
         values = saturate(gathered, values, count);
@@ -285,7 +293,7 @@ static size_t layer_at(const rf_parcel *p, uint64_t at)
     return low;
 }
 
-/* Returns the frame's size. */
+/* Returns the frame's size, or 0 on a failure. */
 static size_t make_frame(uint8_t *frame, const rf_parcel *p, uint64_t index)
 {
     uint64_t first = index * RF_FRAME_CONTENT, end = first + RF_FRAME_CONTENT;
@@ -296,13 +304,17 @@ static size_t make_frame(uint8_t *frame, const rf_parcel *p, uint64_t index)
         at = p->starts[0] < end ? p->starts[0] : end;
         memcpy(frame, p->head + first, (size_t)(at - first));
     }
-    for (size_t layer = layer_at(p, at); at < end; layer++)
-        for (uint64_t stop = p->starts[layer + 1] < end ? p->starts[layer + 1]
-                                                        : end;
-             at < stop;)
-            at += read_tensor(frame + (at - first), &p->cargo, layer,
-                              (size_t)(at - p->starts[layer]),
-                              (size_t)(stop - at));
+    for (size_t layer = layer_at(p, at); at < end; layer++) {
+        uint64_t stop = p->starts[layer + 1] < end ? p->starts[layer + 1] : end;
+        while (at < stop) {
+            size_t given = read_tensor(frame + (at - first), &p->cargo, layer,
+                                       (size_t)(at - p->starts[layer]),
+                                       (size_t)(stop - at));
+            if (given == 0)
+                return 0;
+            at += given;
+        }
+    }
     rf_frame_seal(frame, (size_t)(end - first), p->key, index);
     return (size_t)rf_frames_size(end - first);
 }
@@ -313,15 +325,19 @@ size_t rf_parcel_read(uint8_t *out, const rf_parcel *parcel, uint64_t offset,
     size_t skip = (size_t)(offset % RF_FRAME_SIZE), given = 0;
     if (skip > 0 || room < RF_FRAME_SIZE) {
         uint8_t frame[RF_FRAME_SIZE];
-        given = rf_min(room, make_frame(frame, parcel, offset / RF_FRAME_SIZE) -
-                                 skip);
+        size_t size = make_frame(frame, parcel, offset / RF_FRAME_SIZE);
+        given = size ? rf_min(room, size - skip) : 0;
         memcpy(out, frame + skip, given);
         return given;
     }
     while (room - given >= RF_FRAME_SIZE &&
-           offset + given < rf_parcel_size(parcel))
-        given +=
+           offset + given < rf_parcel_size(parcel)) {
+        size_t size =
             make_frame(out + given, parcel, (offset + given) / RF_FRAME_SIZE);
+        if (size == 0)
+            break;
+        given += size;
+    }
     return given;
 }
 
@@ -332,6 +348,9 @@ rf_status rf_parcel_write(uint64_t *digest, int fd, const rf_parcel *parcel,
     for (uint64_t at = 0; at < rf_parcel_size(parcel); at += RF_FRAME_SIZE) {
         uint8_t frame[RF_FRAME_SIZE];
         size_t size = make_frame(frame, parcel, at / RF_FRAME_SIZE);
+        if (size == 0)
+            return rf_fail(err, RF_EIO, "cannot read %s",
+                           parcel->cargo.plan->path);
         uint64_t checksum;
         memcpy(&checksum, frame + size - sizeof checksum, sizeof checksum);
         sum ^= checksum; /* each is seeded by its place */
