@@ -108,45 +108,115 @@ rf_status rf_engine_spectra(double **out, const rf_engine *engine,
     return st;
 }
 
-typedef struct {
-    const decomposition *d;
-    const rf_dealer *dealer;
+struct rf_dealing {
+    decomposition d;
+    rf_dealer dealer;
     rf_plan *plan;
-} dealing;
+    size_t reached; /* the layers before this one have their factors */
+};
 
 static rf_status deal_layer(void *context, size_t layer, size_t worker,
                             rf_error *err)
 {
-    const dealing *job = context;
-    const decomposition *d = job->d;
+    const rf_dealing *job = context;
+    const decomposition *d = &job->d;
     const rf_tensor *t = &d->engine->model->tensors[layer];
     if (t->role != RF_ROLE_FACTOR)
         return RF_OK;
-    return rf_deal_layer(&job->plan->layers[layer], job->dealer, t,
+    return rf_deal_layer(&job->plan->layers[layer], &job->dealer, t,
                          d->values + d->starts[layer], d->live[layer], err);
 }
 
-static rf_status sample_terms(rf_plan *plan, const decomposition *d,
-                              const rf_dealer *dealer, rf_error *err)
+static rf_status draw_terms(rf_dealing *dealing, const rf_settings *settings,
+                            rf_error *err)
 {
-    const rf_backend *backend = d->engine->backend;
-    RF_TRY(rf_pool_run(backend->pool, plan->layer_count, deal_layer,
-                       &(dealing){d, dealer, plan}, err));
+    const rf_plan *plan = dealing->plan;
+    const rf_engine *e = dealing->d.engine;
+    rf_keep largest = 0;
+    for (size_t c = 0; c < plan->client_count; c++)
+        if (plan->keeps[c] < RF_KEEP_ALL && plan->keeps[c] > largest)
+            largest = plan->keeps[c];
+    if (largest == 0) { /* everyone trains whole layers */
+        dealing->reached = plan->layer_count;
+        return RF_OK;
+    }
+    RF_TRY(
+        decompose(&dealing->d, settings, dealing->dealer.round, largest, err));
+    return rf_engine_agree(e,
+                           rf_pool_run(e->backend->pool, plan->layer_count,
+                                       deal_layer, dealing, err),
+                           err);
+}
+
+rf_status rf_dealing_create(rf_dealing **out, rf_plan **plan,
+                            const rf_engine *engine,
+                            const rf_settings *settings, uint64_t round,
+                            const rf_member *members, size_t count,
+                            rf_error *err)
+{
+    rf_dealing *dealing = rf_malloc(1, sizeof *dealing);
+    if (!dealing) {
+        (void)rf_engine_agree(engine, rf_fail_nomem(err), err);
+        return RF_ENOMEM;
+    }
+    *dealing = (rf_dealing){.d = {.engine = engine},
+                            .dealer = {settings->strategy, settings->sampler,
+                                       settings->seed, round, members, count}};
+    rf_status st = rf_engine_agree(
+        engine,
+        rf_plan_create(&dealing->plan, engine->model, members, count, err),
+        err);
+    if (st == RF_OK)
+        st = draw_terms(dealing, settings, err);
+    if (st != RF_OK) {
+        rf_plan_destroy(dealing->plan);
+        rf_dealing_destroy(dealing);
+        return st;
+    }
+    *out = dealing;
+    *plan = dealing->plan;
+    return RF_OK;
+}
+
+void rf_dealing_destroy(rf_dealing *dealing)
+{
+    if (dealing)
+        decomposition_clear(&dealing->d);
+    free(dealing);
+}
+
+static rf_status compute_terms(const rf_dealing *dealing, size_t end,
+                               rf_error *err)
+{
+    const decomposition *d = &dealing->d;
     rf_terms **terms = rf_malloc(d->count, sizeof(rf_terms *));
-    if (!terms)
-        return rf_fail_nomem(err);
-    for (size_t i = 0; i < d->count; i++)
-        terms[i] = &plan->layers[layer_of(d, &d->spectra[i])].terms;
-    rf_status st = rf_svd_terms(terms, d->spectra, d->count, backend, err);
+    rf_spectrum *spectra = rf_malloc(d->count, sizeof *spectra);
+    size_t count = 0;
+    for (size_t i = 0; terms && spectra && i < d->count; i++) {
+        size_t layer = layer_of(d, &d->spectra[i]);
+        if (layer < dealing->reached || layer >= end)
+            continue;
+        terms[count] = &dealing->plan->layers[layer].terms;
+        spectra[count++] = d->spectra[i];
+    }
+    rf_status st = terms && spectra ? rf_svd_terms(terms, spectra, count,
+                                                   d->engine->backend, err)
+                                    : rf_fail_nomem(err);
     free(terms);
+    free(spectra);
     return st;
 }
 
-static rf_status share_terms(const rf_plan *plan, const rf_engine *e,
-                             rf_error *err)
+/* Makes the factors of the layers before `end`, as one batch. */
+static rf_status make_factors(rf_dealing *dealing, size_t end, rf_error *err)
 {
-    for (size_t i = 0; i < plan->layer_count; i++) {
-        const rf_terms *terms = &plan->layers[i].terms;
+    const rf_engine *e = dealing->d.engine;
+    if (end <= dealing->reached)
+        return RF_OK;
+    RF_TRY(rf_engine_agree(e, compute_terms(dealing, end, err), err));
+    while (dealing->reached < end) {
+        size_t i = dealing->reached++;
+        const rf_terms *terms = &dealing->plan->layers[i].terms;
         const rf_tensor *t = &e->model->tensors[i];
         if (terms->count == 0)
             continue;
@@ -160,40 +230,37 @@ static rf_status share_terms(const rf_plan *plan, const rf_engine *e,
     return RF_OK;
 }
 
-static rf_status fill_plan(rf_plan *plan, const rf_engine *engine,
-                           const rf_settings *settings, const rf_dealer *dealer,
-                           rf_error *err)
-{
-    rf_keep largest = 0;
-    for (size_t c = 0; c < plan->client_count; c++)
-        if (plan->keeps[c] < RF_KEEP_ALL && plan->keeps[c] > largest)
-            largest = plan->keeps[c];
-    if (largest == 0) /* everyone trains whole layers */
-        return RF_OK;
+/* A batch is one layer, or as many as fit in this part of the model: little
+ * memory, and yet work for many threads if the model is large. */
+#define BATCH_DIVISOR 8
 
-    decomposition d = {.engine = engine};
-    rf_status st = decompose(&d, settings, dealer->round, largest, err);
-    if (st == RF_OK)
-        st = rf_engine_agree(engine, sample_terms(plan, &d, dealer, err), err);
-    decomposition_clear(&d);
-    return st == RF_OK ? share_terms(plan, engine, err) : st;
+rf_status rf_dealing_reach(rf_dealing *dealing, size_t layer, rf_error *err)
+{
+    const rf_model *model = dealing->d.engine->model;
+    if (layer < dealing->reached)
+        return RF_OK;
+    size_t total = 0, batch = rf_tensor_values(&model->tensors[layer], 0),
+           end = layer + 1;
+    for (size_t i = 0; i < model->count; i++)
+        total += rf_tensor_values(&model->tensors[i], 0);
+    for (; end < model->count; end++) {
+        batch += rf_tensor_values(&model->tensors[end], 0);
+        if (batch > total / BATCH_DIVISOR)
+            break;
+    }
+    return make_factors(dealing, end, err);
 }
 
 rf_status rf_engine_deal(rf_plan **out, const rf_engine *engine,
                          const rf_settings *settings, uint64_t round,
                          const rf_member *members, size_t count, rf_error *err)
 {
-    rf_dealer dealer = {settings->strategy,
-                        settings->sampler,
-                        settings->seed,
-                        round,
-                        members,
-                        count};
-    rf_plan *plan = NULL;
-    rf_status st = rf_engine_agree(
-        engine, rf_plan_create(&plan, engine->model, members, count, err), err);
-    if (st == RF_OK)
-        st = fill_plan(plan, engine, settings, &dealer, err);
+    rf_dealing *dealing;
+    rf_plan *plan;
+    RF_TRY(rf_dealing_create(&dealing, &plan, engine, settings, round, members,
+                             count, err));
+    rf_status st = make_factors(dealing, plan->layer_count, err);
+    rf_dealing_destroy(dealing);
     if (st != RF_OK) {
         rf_plan_destroy(plan);
         return st;

@@ -36,6 +36,18 @@ rf_status rf_engine_deal(rf_plan **out, const rf_engine *engine,
                          const rf_settings *settings, uint64_t round,
                          const rf_member *members, size_t count, rf_error *err);
 
+/* The same in steps, so that a caller can put each layer's factors away before
+ * the next are made. A layer of the plan has its draws at once, and its factors
+ * once it has been reached; layers are reached in the model's order. */
+typedef struct rf_dealing rf_dealing;
+rf_status rf_dealing_create(rf_dealing **out, rf_plan **plan,
+                            const rf_engine *engine,
+                            const rf_settings *settings, uint64_t round,
+                            const rf_member *members, size_t count,
+                            rf_error *err);
+rf_status rf_dealing_reach(rf_dealing *dealing, size_t layer, rf_error *err);
+void rf_dealing_destroy(rf_dealing *dealing); /* but not its plan */
+
 /* The Top-n shard: the model that a device of this capacity deploys. */
 rf_status rf_engine_truncate(rf_model **out, const rf_engine *engine,
                              rf_keep keep, rf_error *err);
