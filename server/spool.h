@@ -22,6 +22,11 @@ typedef struct {
     rf_wire wire;
     rf_plan *plan; /* owned; NULL between rounds */
     uint64_t first_id;
+
+    /* If this is set, it is asked for each layer's factors just before they are
+     * written, and the plan keeps each v in the round's file alone. */
+    rf_status (*supply)(void *context, size_t layer, rf_error *err);
+    void *context;
 } rf_spool;
 
 rf_status rf_spool_open(rf_spool *spool, const char *run_folder,

@@ -51,6 +51,7 @@ static rf_status transfer_layer(cursor *a, rf_plan *plan, size_t layer,
     RF_TRY(transfer(a, terms->index, terms->count * sizeof *terms->index, err));
     RF_TRY(transfer(a, terms->u,
                     terms->count * rf_tensor_rows(t) * sizeof *terms->u, err));
+    terms->v_at = a->at;
     RF_TRY(transfer(a, terms->v,
                     terms->count * rf_tensor_cols(t) * sizeof *terms->v, err));
 
@@ -71,9 +72,16 @@ static rf_status transfer_layer(cursor *a, rf_plan *plan, size_t layer,
 
 static rf_status transfer_plan(cursor *a, const rf_spool *spool, rf_error *err)
 {
-    for (size_t layer = 0; layer < spool->model->count; layer++)
+    for (size_t layer = 0; layer < spool->model->count; layer++) {
+        if (a->draft && spool->supply)
+            RF_TRY(spool->supply(spool->context, layer, err));
         RF_TRY(transfer_layer(a, spool->plan, layer,
                               &spool->model->tensors[layer], err));
+        if (spool->supply) {
+            free(spool->plan->layers[layer].terms.v);
+            spool->plan->layers[layer].terms.v = NULL;
+        }
+    }
     uint64_t expected = a->checksum, stored = expected;
     RF_TRY(transfer(a, &stored, sizeof stored, err));
     return stored == expected ? RF_OK : damaged(a, err);
@@ -119,11 +127,12 @@ rf_status rf_spool_begin(rf_spool *spool, const rf_round *round, rf_error *err)
     rf_draft draft;
     RF_TRY(rf_path_join(&path, spool->folder.text, "round", err));
     RF_TRY(rf_draft_open(&draft, path.text, err));
-    return rf_draft_close(
+    RF_TRY(rf_draft_close(
         &draft,
         write_round(&(cursor){.draft = &draft, .path = path.text}, spool, round,
                     err),
-        err);
+        err));
+    return spool->supply ? rf_plan_attach(spool->plan, path.text, err) : RF_OK;
 }
 
 static rf_status read_members(rf_saved_round *saved, const json_t *list,
@@ -204,7 +213,9 @@ rf_status rf_spool_recover(rf_saved_round *saved, rf_spool *spool,
     }
     rf_status st = read_round(saved, spool, &a, err);
     close(a.fd);
-    return st;
+    return st == RF_OK && spool->supply
+               ? rf_plan_attach(spool->plan, path.text, err)
+               : st;
 }
 
 void rf_saved_round_clear(rf_saved_round *saved)

@@ -71,7 +71,8 @@ typedef struct {
     rf_action next; /* yet to be started */
 
     rf_spool spool;
-    rf_upload *uploads; /* by seat */
+    rf_dealing *dealing; /* `compute`'s, while it writes the round */
+    rf_upload *uploads;  /* by seat */
     const rf_tensor **unsound;
     size_t checking;
 

@@ -21,13 +21,17 @@ static void narrow(float *values, size_t count)
 }
 
 /* `delta` and `factors` take away what was sent, so the plan must hold that. */
-static void round_as_sent(rf_plan *plan, const rf_model *model)
+static rf_status supply_as_sent(void *context, size_t layer, rf_error *err)
 {
-    for (size_t layer = 0; layer < plan->layer_count; layer++) {
-        const rf_terms *terms = &plan->layers[layer].terms;
-        narrow(terms->u, terms->count * rf_tensor_rows(&model->tensors[layer]));
-        narrow(terms->v, terms->count * rf_tensor_cols(&model->tensors[layer]));
+    rf_hub *hub = context;
+    RF_TRY(rf_dealing_reach(hub->dealing, layer, err));
+    const rf_terms *terms = &hub->spool.plan->layers[layer].terms;
+    const rf_tensor *t = &hub->spool.model->tensors[layer];
+    if (hub->spool.wire == RF_WIRE_BFLOAT16) {
+        narrow(terms->u, terms->count * rf_tensor_rows(t));
+        narrow(terms->v, terms->count * rf_tensor_cols(t));
     }
+    return RF_OK;
 }
 
 static rf_status decompose(void *context, rf_error *err)
@@ -35,12 +39,13 @@ static rf_status decompose(void *context, rf_error *err)
     rf_hub *hub = context;
     const rf_service *s = hub->service;
     rf_spool_empty(&hub->spool);
-    RF_TRY(rf_engine_deal(&hub->spool.plan, s->engine, s->settings,
-                          hub->round->number, hub->round->members,
-                          hub->round->count, err));
-    if (s->settings->wire == RF_WIRE_BFLOAT16)
-        round_as_sent(hub->spool.plan, s->engine->model);
-    return rf_spool_begin(&hub->spool, hub->round, err);
+    RF_TRY(rf_dealing_create(&hub->dealing, &hub->spool.plan, s->engine,
+                             s->settings, hub->round->number,
+                             hub->round->members, hub->round->count, err));
+    rf_status st = rf_spool_begin(&hub->spool, hub->round, err);
+    rf_dealing_destroy(hub->dealing);
+    hub->dealing = NULL;
+    return st;
 }
 
 static rf_status fold(void *context, rf_error *err)
@@ -286,6 +291,8 @@ static rf_status keep_the_pace(const rf_hub *hub, rf_error *err)
 
 rf_status rf_rounds_recover(rf_hub *hub, rf_error *err)
 {
+    hub->spool.supply = supply_as_sent;
+    hub->spool.context = hub;
     rf_saved_round saved = {0};
     rf_status st = restore(hub, &saved, err);
     rf_saved_round_clear(&saved);
