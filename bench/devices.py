@@ -16,6 +16,7 @@ from typing import Any
 from examples import wire
 
 RESNET = "--model resnet18 --input 3x32x32 --classes 10 --scaling none --keep 0.1"
+SERVING = "--listen 127.0.0.1:0 --holdout 0.1 --stay --quiet"
 PATIENCE_SECONDS = 60
 
 # Joins are synced to disk, so this many wait for that together.
@@ -173,7 +174,7 @@ def serve(program: str, flags: str) -> Iterator[Server]:
     """A fresh server of ResNet-18 at keep 0.1."""
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "run"
-        words = f"serve {RESNET} {flags} --listen 127.0.0.1:0 --stay --quiet".split()
+        words = f"serve {RESNET} {SERVING} {flags}".split()
         process = stack.enter_context(
             subprocess.Popen([program, *words, "--out", folder])
         )
