@@ -11,7 +11,7 @@ struct rf_http_server {
     rf_http_options options;
     struct MHD_Daemon *daemon;
     LIST_HEAD(, rf_request) connections;
-    size_t connection_count;
+    size_t connection_count, large_blocks;
     uint64_t now_ms, swept_ms;
     uint64_t accept_ms; /* no sooner, after running out of descriptors */
 

@@ -8,8 +8,11 @@
 #include "transport/frames.h"
 #include "transport/http_server_private.h"
 
-/* What a download holds in memory. */
+/* What a download holds in memory, and sends in one turn of the loop. A few
+ * have large blocks, as they have no others to share a turn's cost with. */
 #define BLOCK_BYTES (2 * RF_FRAME_SIZE)
+#define LARGE_BLOCK_BYTES (8 * RF_FRAME_SIZE)
+#define LARGE_BLOCKS 8
 
 const char *rf_request_method(const rf_request *request)
 {
@@ -98,6 +101,7 @@ typedef struct {
     rf_request *request;
     rf_body_writer writer;
     uint64_t first, count;
+    rf_http_server *lender; /* of a large block, or NULL */
 } stream;
 
 static ssize_t read_stream(void *context, uint64_t position, char *out,
@@ -115,6 +119,8 @@ static ssize_t read_stream(void *context, uint64_t position, char *out,
 static void release_stream(void *context)
 {
     stream *s = context;
+    if (s->lender)
+        s->lender->large_blocks--;
     s->writer.release(s->writer.context);
     free(s);
 }
@@ -169,11 +175,16 @@ void rf_request_stream(rf_request *request, rf_body_writer writer,
     }
 
     *s = whole;
+    if (request->server->large_blocks < LARGE_BLOCKS) {
+        s->lender = request->server;
+        s->lender->large_blocks++;
+    }
     char span[80];
     snprintf(span, sizeof span, "bytes %" PRIu64 "-%" PRIu64 "/%" PRIu64,
              s->first, s->first + s->count - 1, writer.size);
     struct MHD_Response *response = MHD_create_response_from_callback(
-        s->count, BLOCK_BYTES, read_stream, s, release_stream);
+        s->count, s->lender ? LARGE_BLOCK_BYTES : BLOCK_BYTES, read_stream, s,
+        release_stream);
     if (!response)
         release_stream(s);
     give(request,
