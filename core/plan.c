@@ -96,14 +96,14 @@ rf_status rf_plan_attach(rf_plan *plan, const char *path, rf_error *err)
     return rf_fail_nomem(err);
 }
 
-rf_status rf_plan_read_v(float *out, const rf_plan *plan, size_t layer,
+rf_status rf_plan_read_v(void *out, const rf_plan *plan, size_t layer,
                          size_t first, size_t count, rf_error *err)
 {
     const rf_terms *terms = &plan->layers[layer].terms;
     if (!terms->v)
-        return rf_read_at(out, plan->fd, count * sizeof *out,
-                          terms->v_at + first * sizeof *out, plan->path, err);
-    memcpy(out, terms->v + first, count * sizeof *out);
+        return rf_read_at(out, plan->fd, count * sizeof(float),
+                          terms->v_at + first * sizeof(float), plan->path, err);
+    memcpy(out, terms->v + first, count * sizeof(float));
     return RF_OK;
 }
 

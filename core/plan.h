@@ -58,7 +58,7 @@ void rf_terms_clear(rf_terms *terms);
 rf_status rf_plan_attach(rf_plan *plan, const char *path, rf_error *err);
 
 /* Copies `count` floats of a layer's v from `first` on, wherever it is. */
-rf_status rf_plan_read_v(float *out, const rf_plan *plan, size_t layer,
+rf_status rf_plan_read_v(void *out, const rf_plan *plan, size_t layer,
                          size_t first, size_t count, rf_error *err);
 
 /* Builds what `client` is sent of the model that the plan was made from. */

@@ -202,16 +202,17 @@ uint64_t rf_parcel_size(const rf_parcel *parcel)
     return rf_frames_size(content_of(parcel));
 }
 
-/* Points at a tensor's floats from `first` on, and cuts `*count` to as many as
- * lie together. A plan's u is by term, so that is gathered into `room`, and its
- * v is read into it. NULL if that fails. */
-static const float *floats_at(size_t *count, float *room, const rf_cargo *cargo,
-                              size_t layer, size_t first)
+/* Copies a tensor's floats from `first` on to `out`, which need not be aligned,
+ * and cuts `*count` to as many as lie together. False on a failure. */
+static bool copy_floats(uint8_t *out, size_t *count, const rf_cargo *cargo,
+                        size_t layer, size_t first)
 {
     const rf_tensor *t = &cargo->model->tensors[layer];
     size_t n = cargo->plan ? rf_cargo_terms(cargo, layer) : 0;
-    if (n == 0)
-        return (const float *)t->data + first;
+    if (n == 0) {
+        memcpy(out, (const float *)t->data + first, *count * sizeof(float));
+        return true;
+    }
 
     const rf_terms *terms = &cargo->plan->layers[layer].terms;
     const uint32_t *slot = cargo->plan->layers[layer].draws[cargo->seat].slot;
@@ -221,33 +222,29 @@ static const float *floats_at(size_t *count, float *room, const rf_cargo *cargo,
                col = (first - rows * n) % cols;
         *count = rf_min(*count, cols - col);
         rf_error ignored;
-        return rf_plan_read_v(room, cargo->plan, layer, slot[term] * cols + col,
-                              *count, &ignored) == RF_OK
-                   ? room
-                   : NULL;
+        return rf_plan_read_v(out, cargo->plan, layer, slot[term] * cols + col,
+                              *count, &ignored) == RF_OK;
     }
     *count = rf_min(*count, rows * n - first);
-    /* Term by term: their rows lie a power of two apart, and reading across
-     * them would crowd a few of the cache's sets. */
+    /* A plan's u is by term, and is read so: the terms lie a power of two
+     * apart, and reading across them would crowd a few of the cache's sets. */
     for (size_t start = 0; start < rf_min(n, *count); start++) {
         const float *from =
             terms->u + slot[(first + start) % n] * rows + (first + start) / n;
         for (size_t i = start; i < *count; i += n)
-            room[i] = *from++;
+            memcpy(out + i * sizeof *from, from++, sizeof *from);
     }
-    return room;
+    return true;
 }
 
 /* Masks are often filled with -FLT_MAX, which bfloat16 would round to an
- * infinity that the model does not have. `values` may be `out`. */
-static const float *saturate(float *out, const float *values, size_t count)
+ * infinity that the model does not have. */
+static void saturate(float *values, size_t count)
 {
     const float largest = 0x1.FEp127F;
     for (size_t i = 0; i < count; i++)
-        out[i] = isfinite(values[i]) && fabsf(values[i]) > largest
-                     ? copysignf(largest, values[i])
-                     : values[i];
-    return out;
+        if (isfinite(values[i]) && fabsf(values[i]) > largest)
+            values[i] = copysignf(largest, values[i]);
 }
 
 /* Gives from 1 to `room` bytes of a tensor as it travels, from byte `at`; or 0,
@@ -264,13 +261,16 @@ static size_t read_tensor(uint8_t *out, const rf_cargo *cargo, size_t layer,
     size_t size = rf_dtype_size(dtype), skip = at % size;
     bool split = skip > 0 || room < size; /* a frame ends inside this value */
     size_t count = split ? 1 : room / size;
-    float gathered[RF_FRAME_CONTENT / 2];
-    const float *values = floats_at(&count, gathered, cargo, layer, at / size);
-    if (!values)
+    bool as_they_are = dtype == RF_F32 && !split;
+    float values[RF_FRAME_CONTENT / 2];
+    if (!copy_floats(as_they_are ? out : (uint8_t *)values, &count, cargo,
+                     layer, at / size))
         return 0;
+    if (as_they_are)
+        return count * size;
     if (dtype == RF_BF16 &&
         (t->role == RF_ROLE_BUFFER || t->role == RF_ROLE_FROZEN))
-        values = saturate(gathered, values, count);
+        saturate(values, count);
     uint8_t one[sizeof(float)];
     rf_dtype_encode(split ? one : out, values, dtype, count);
     if (!split)
