@@ -8,6 +8,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,6 +22,9 @@ PATIENCE_SECONDS = 60
 
 # Joins are synced to disk, so this many wait for that together.
 JOINS_AT_ONCE = 50
+
+# So that the two sides of TLS handshakes work at the same time.
+CONNECTING_THREADS = 3
 
 
 @dataclass(frozen=True)
@@ -127,6 +131,7 @@ class Server:
         self._tls = self.address.context()
         self._token = (folder / "join.token").read_text().strip()
         self._pid, self._stack, self._joined = pid, stack, 0
+        self._threads = stack.enter_context(ThreadPoolExecutor(CONNECTING_THREADS))
         self.rounds_done()  # it answers only once it has finished starting
 
     def memory(self, field: str) -> int:
@@ -145,20 +150,23 @@ class Server:
         devices: list[Device] = []
         while len(devices) < count:
             size = min(JOINS_AT_ONCE, count - len(devices))
-            batch = [self._begin_join() for _ in range(size)]
+            batch = list(self._threads.map(self._connect, range(size)))
+            for device in batch:
+                self._ask_to_join(device)
             for device in batch:
                 device.hear()
             devices += batch
         return devices
 
-    def _begin_join(self) -> Device:
-        device = Device(self.address.port, self._tls)
+    def _connect(self, _: int) -> Device:
+        return Device(self.address.port, self._tls)
+
+    def _ask_to_join(self, device: Device) -> None:
         self._stack.enter_context(device.socket)
         self._joined += 1
         name = f"device-{self._joined:05}"
         join = wire.Join(version=1, name=name, credential=device.credential, keep=100)
         device.ask("POST /v1/join", self._token, join.SerializeToString())
-        return device
 
 
 def waiting(what: str) -> Iterator[None]:

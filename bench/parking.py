@@ -14,6 +14,7 @@ from bench.devices import JOINS_AT_ONCE, Address, Connection, Server, serve, wai
 DEVICES = 10_000
 PER_ROUND = 10
 PROBE_PAUSE_SECONDS = 0.01
+TLS_PROBE_PAUSE_SECONDS = 0.1  # or its handshakes would be much of the load
 
 
 @dataclass
@@ -27,7 +28,7 @@ def probe(address: Address, parent: Pipe) -> None:
     """Times /healthz, on a new connection each time, until the parent speaks."""
     tls, seconds = address.context(), []
     parent.send("ready")
-    while not parent.poll(PROBE_PAUSE_SECONDS):
+    while not parent.poll(TLS_PROBE_PAUSE_SECONDS if tls else PROBE_PAUSE_SECONDS):
         started = time.perf_counter()
         connection = Connection(address.port, tls)
         with connection.socket:
