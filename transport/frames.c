@@ -9,6 +9,19 @@
 
 #define CHECKSUM (RF_FRAME_SIZE - RF_FRAME_CONTENT)
 
+/* Some builds of xxHash have this too, which gives the same sums with the
+ * processor's widest vectors. */
+__attribute__((weak)) XXH64_hash_t
+XXH3_64bits_withSeed_dispatch(const void *input, size_t length,
+                              XXH64_hash_t seed);
+
+static uint64_t checksum_of(const uint8_t *content, size_t size, uint64_t seed)
+{
+    return XXH3_64bits_withSeed_dispatch
+               ? XXH3_64bits_withSeed_dispatch(content, size, seed)
+               : XXH3_64bits_withSeed(content, size, seed);
+}
+
 uint64_t rf_frames_size(uint64_t content)
 {
     return content +
@@ -26,7 +39,7 @@ uint64_t rf_frames_content(uint64_t size)
 
 void rf_frame_seal(uint8_t *frame, size_t content, uint64_t key, uint64_t index)
 {
-    uint64_t checksum = XXH3_64bits_withSeed(frame, content, key + index);
+    uint64_t checksum = checksum_of(frame, content, key + index);
     memcpy(frame + content, &checksum, sizeof checksum);
 }
 
@@ -41,10 +54,10 @@ static rf_status check_frame(const uint8_t *frame, const rf_framed *file,
                              uint64_t at, rf_error *err)
 {
     size_t size = size_at(file, at);
-    uint64_t checksum =
-        size > CHECKSUM ? XXH3_64bits_withSeed(frame, size - CHECKSUM,
-                                               file->key + at / RF_FRAME_SIZE)
-                        : 0;
+    uint64_t checksum = size > CHECKSUM
+                            ? checksum_of(frame, size - CHECKSUM,
+                                          file->key + at / RF_FRAME_SIZE)
+                            : 0;
     if (size <= CHECKSUM ||
         memcmp(frame + size - CHECKSUM, &checksum, CHECKSUM) != 0)
         return rf_fail(err, RF_EINVAL,
