@@ -202,15 +202,17 @@ uint64_t rf_parcel_size(const rf_parcel *parcel)
     return rf_frames_size(content_of(parcel));
 }
 
-/* Points at a tensor's floats from `first` on, and cuts `*count` to as many as
- * lie together. A plan's u is by term, so that is gathered into `room`. */
-static const float *floats_at(size_t *count, float *room, const rf_cargo *cargo,
-                              size_t layer, size_t first)
+/* Copies a tensor's floats from `first` on to `out`, which need not be aligned,
+ * and cuts `*count` to as many as lie together. False on a failure. */
+static bool copy_floats(uint8_t *out, size_t *count, const rf_cargo *cargo,
+                        size_t layer, size_t first)
 {
     const rf_tensor *t = &cargo->model->tensors[layer];
     size_t n = cargo->plan ? rf_cargo_terms(cargo, layer) : 0;
-    if (n == 0)
-        return (const float *)t->data + first;
+    if (n == 0) {
+        memcpy(out, (const float *)t->data + first, *count * sizeof(float));
+        return true;
+    }
 
     const rf_terms *terms = &cargo->plan->layers[layer].terms;
     const uint32_t *slot = cargo->plan->layers[layer].draws[cargo->seat].slot;
@@ -219,32 +221,34 @@ static const float *floats_at(size_t *count, float *room, const rf_cargo *cargo,
         size_t term = (first - rows * n) / cols,
                col = (first - rows * n) % cols;
         *count = rf_min(*count, cols - col);
-        return terms->v + slot[term] * cols + col;
+        rf_error ignored;
+        return rf_plan_read_v(out, cargo->plan, layer, slot[term] * cols + col,
+                              *count, &ignored) == RF_OK;
     }
     *count = rf_min(*count, rows * n - first);
-    for (size_t i = 0, row = first / n, term = first % n; i < *count; i++) {
-        room[i] = terms->u[slot[term] * rows + row];
-        if (++term == n) {
-            term = 0;
-            row++;
-        }
+    /* A plan's u is by term, and is read so: the terms lie a power of two
+     * apart, and reading across them would crowd a few of the cache's sets. */
+    for (size_t start = 0; start < rf_min(n, *count); start++) {
+        const float *from =
+            terms->u + slot[(first + start) % n] * rows + (first + start) / n;
+        for (size_t i = start; i < *count; i += n)
+            memcpy(out + i * sizeof *from, from++, sizeof *from);
     }
-    return room;
+    return true;
 }
 
 /* Masks are often filled with -FLT_MAX, which bfloat16 would round to an
- * infinity that the model does not have. `values` may be `out`. */
-static const float *saturate(float *out, const float *values, size_t count)
+ * infinity that the model does not have. */
+static void saturate(float *values, size_t count)
 {
     const float largest = 0x1.FEp127F;
     for (size_t i = 0; i < count; i++)
-        out[i] = isfinite(values[i]) && fabsf(values[i]) > largest
-                     ? copysignf(largest, values[i])
-                     : values[i];
-    return out;
+        if (isfinite(values[i]) && fabsf(values[i]) > largest)
+            values[i] = copysignf(largest, values[i]);
 }
 
-/* Gives from 1 to `room` bytes of a tensor as it travels, from byte `at`. */
+/* Gives from 1 to `room` bytes of a tensor as it travels, from byte `at`; or 0,
+ * on a failure. */
 static size_t read_tensor(uint8_t *out, const rf_cargo *cargo, size_t layer,
                           size_t at, size_t room)
 {
@@ -257,11 +261,16 @@ static size_t read_tensor(uint8_t *out, const rf_cargo *cargo, size_t layer,
     size_t size = rf_dtype_size(dtype), skip = at % size;
     bool split = skip > 0 || room < size; /* a frame ends inside this value */
     size_t count = split ? 1 : room / size;
-    float gathered[RF_FRAME_CONTENT / 2];
-    const float *values = floats_at(&count, gathered, cargo, layer, at / size);
+    bool as_they_are = dtype == RF_F32 && !split;
+    float values[RF_FRAME_CONTENT / 2];
+    if (!copy_floats(as_they_are ? out : (uint8_t *)values, &count, cargo,
+                     layer, at / size))
+        return 0;
+    if (as_they_are)
+        return count * size;
     if (dtype == RF_BF16 &&
         (t->role == RF_ROLE_BUFFER || t->role == RF_ROLE_FROZEN))
-        values = saturate(gathered, values, count);
+        saturate(values, count);
     uint8_t one[sizeof(float)];
     rf_dtype_encode(split ? one : out, values, dtype, count);
     if (!split)
@@ -284,7 +293,7 @@ static size_t layer_at(const rf_parcel *p, uint64_t at)
     return low;
 }
 
-/* Returns the frame's size. */
+/* Returns the frame's size, or 0 on a failure. */
 static size_t make_frame(uint8_t *frame, const rf_parcel *p, uint64_t index)
 {
     uint64_t first = index * RF_FRAME_CONTENT, end = first + RF_FRAME_CONTENT;
@@ -295,13 +304,17 @@ static size_t make_frame(uint8_t *frame, const rf_parcel *p, uint64_t index)
         at = p->starts[0] < end ? p->starts[0] : end;
         memcpy(frame, p->head + first, (size_t)(at - first));
     }
-    for (size_t layer = layer_at(p, at); at < end; layer++)
-        for (uint64_t stop = p->starts[layer + 1] < end ? p->starts[layer + 1]
-                                                        : end;
-             at < stop;)
-            at += read_tensor(frame + (at - first), &p->cargo, layer,
-                              (size_t)(at - p->starts[layer]),
-                              (size_t)(stop - at));
+    for (size_t layer = layer_at(p, at); at < end; layer++) {
+        uint64_t stop = p->starts[layer + 1] < end ? p->starts[layer + 1] : end;
+        while (at < stop) {
+            size_t given = read_tensor(frame + (at - first), &p->cargo, layer,
+                                       (size_t)(at - p->starts[layer]),
+                                       (size_t)(stop - at));
+            if (given == 0)
+                return 0;
+            at += given;
+        }
+    }
     rf_frame_seal(frame, (size_t)(end - first), p->key, index);
     return (size_t)rf_frames_size(end - first);
 }
@@ -312,15 +325,19 @@ size_t rf_parcel_read(uint8_t *out, const rf_parcel *parcel, uint64_t offset,
     size_t skip = (size_t)(offset % RF_FRAME_SIZE), given = 0;
     if (skip > 0 || room < RF_FRAME_SIZE) {
         uint8_t frame[RF_FRAME_SIZE];
-        given = rf_min(room, make_frame(frame, parcel, offset / RF_FRAME_SIZE) -
-                                 skip);
+        size_t size = make_frame(frame, parcel, offset / RF_FRAME_SIZE);
+        given = size ? rf_min(room, size - skip) : 0;
         memcpy(out, frame + skip, given);
         return given;
     }
     while (room - given >= RF_FRAME_SIZE &&
-           offset + given < rf_parcel_size(parcel))
-        given +=
+           offset + given < rf_parcel_size(parcel)) {
+        size_t size =
             make_frame(out + given, parcel, (offset + given) / RF_FRAME_SIZE);
+        if (size == 0)
+            break;
+        given += size;
+    }
     return given;
 }
 
@@ -331,6 +348,9 @@ rf_status rf_parcel_write(uint64_t *digest, int fd, const rf_parcel *parcel,
     for (uint64_t at = 0; at < rf_parcel_size(parcel); at += RF_FRAME_SIZE) {
         uint8_t frame[RF_FRAME_SIZE];
         size_t size = make_frame(frame, parcel, at / RF_FRAME_SIZE);
+        if (size == 0)
+            return rf_fail(err, RF_EIO, "cannot read %s",
+                           parcel->cargo.plan->path);
         uint64_t checksum;
         memcpy(&checksum, frame + size - sizeof checksum, sizeof checksum);
         sum ^= checksum; /* each is seeded by its place */
