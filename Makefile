@@ -3,7 +3,7 @@
 # make test     the whole suite; T=WORD runs the tests whose names hold WORD
 # make sanitize the suite under AddressSanitizer and UBSan
 # make lint     formatting, static analysis, types, and warnings as errors
-# make bench    speed beside PyTorch
+# make bench    speed beside PyTorch, and the server under load
 # make accuracy the accuracy table of docs/results.md
 #
 # Each installs the Debian packages that it needs, if any are missing.
@@ -158,8 +158,9 @@ $(BUILD)/bench/bench: $(call objects,bench/*.c) $(ARCHIVES)
 	$(call say,LD) $(LINK) $^ $(LIBS) -o $@
 
 .PHONY: bench accuracy
-bench: $(BUILD)/bench/bench | setup-python
-	.venv/bin/python -m bench.compare $<
+bench: $(BUILD)/bench/bench $(BUILD)/refract | setup-python
+	@missed=0; .venv/bin/python -m bench.compare $< || missed=1; echo; \
+	    .venv/bin/python -m bench.serving $(BUILD)/refract && exit $$missed
 
 accuracy: $(BUILD)/refract | setup-data setup-python
 	.venv/bin/python -m bench.accuracy $<
