@@ -19,7 +19,7 @@
 #define DRAINED_BYTES 65536
 
 /* What the kernel holds for a slow reader. */
-#define UNSENT_BYTES (256 * 1024)
+#define UNSENT_BYTES (1024 * 1024)
 
 #define ACCEPTS_PER_TURN 16
 #define SWEEP_MS 250
@@ -251,12 +251,18 @@ static void cut_idle_connections(rf_http_server *server)
 {
     server->swept_ms = server->now_ms;
     for (rf_request *r = LIST_FIRST(&server->connections); r;
-         r = LIST_NEXT(r, link))
-        if (!r->parked && server->now_ms >= r->expires_ms)
-            shutdown(MHD_get_connection_info(r->connection,
-                                             MHD_CONNECTION_INFO_CONNECTION_FD)
-                         ->connect_fd,
-                     SHUT_RDWR);
+         r = LIST_NEXT(r, link)) {
+        if (r->parked)
+            continue;
+        int fd = MHD_get_connection_info(r->connection,
+                                         MHD_CONNECTION_INFO_CONNECTION_FD)
+                     ->connect_fd;
+        /* The daemon misses a close that comes with the last bytes it read. */
+        if (server->now_ms >= r->expires_ms ||
+            (!r->status &&
+             recv(fd, &(char){0}, 1, MSG_PEEK | MSG_DONTWAIT) == 0))
+            shutdown(fd, SHUT_RDWR);
+    }
 }
 
 bool rf_http_server_turn(rf_http_server *server, int wake_fd, int wait_ms)

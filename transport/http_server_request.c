@@ -11,7 +11,7 @@
 /* What a download holds in memory, and sends in one turn of the loop. A few
  * have large blocks, as they have no others to share a turn's cost with. */
 #define BLOCK_BYTES (2 * RF_FRAME_SIZE)
-#define LARGE_BLOCK_BYTES (16 * RF_FRAME_SIZE)
+#define LARGE_BLOCK_BYTES (4 * RF_FRAME_SIZE)
 #define LARGE_BLOCKS 8
 
 const char *rf_request_method(const rf_request *request)
