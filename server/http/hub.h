@@ -108,8 +108,9 @@ bool rf_hub_is_training(const rf_hub *hub, uint64_t first_id);
 /* The device's seat if its update is awaited, and otherwise RF_NO_SEAT. */
 size_t rf_hub_awaited_seat(const rf_hub *hub, const rf_device *device);
 
-/* Brings the coordinator up to date with a device's record. */
-rf_status rf_hub_enrol(const rf_device *device, void *hub, rf_error *err);
+/* Brings the coordinator up to date with a device's record. Here and in
+ * rf_routes_handle, the context is the hub. */
+rf_status rf_hub_enrol(const rf_device *device, void *context, rf_error *err);
 
 void rf_hub_park(const rf_hub *hub, rf_wait *wait, rf_request *request,
                  size_t device);
@@ -144,7 +145,7 @@ typedef struct {
     size_t seat; /* of the task in the path, which is this device's */
 } rf_call;
 
-void rf_routes_handle(rf_request *request, void *hub);
+void rf_routes_handle(rf_request *request, void *context);
 
 /* Gives `then` the call again, with its body as a message of that type. */
 typedef void rf_message_fn(const rf_call *call, const void *message);

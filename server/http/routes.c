@@ -1,4 +1,5 @@
 /* Who may ask for what. */
+#include <assert.h>
 #include <sodium.h>
 #include <string.h>
 #include <strings.h>
@@ -102,6 +103,7 @@ static bool still_welcome(const rf_call *call)
 static bool find_seat(rf_call *call, const char *label)
 {
     const rf_hub *hub = call->hub;
+    assert(call->device); /* routes with an id take no other bearer */
     uint64_t id;
     if (!rf_task_label_parse(&id, label))
         rf_request_refuse(call->request, 400,
