@@ -14,7 +14,8 @@ rf_status rf_spool_open(rf_spool *spool, const char *run_folder,
     *spool = (rf_spool){.model = model, .wire = wire};
     RF_TRY(rf_path_join(&spool->folder, run_folder, RF_SPOOL_FOLDER, err));
     RF_TRY(rf_folder_create(spool->folder.text, err));
-    /* A server that was killed may have renamed an update and not synced that. */
+    /* A server that was killed may have renamed an update and not synced that.
+     */
     return rf_folder_sync(spool->folder.text, err);
 }
 
