@@ -132,7 +132,7 @@ sanitize:
 
 C_FOLDERS := core backends formats nn nn/kernels nn/kernels/vector spectral \
              sampling aggregation transport include client client/examples server \
-             server/http cli tests tests/support tests/fuzz tests/sdk bench
+             server/http cli tests tests/support tests/fuzz bench
 C_FILES := $(wildcard $(C_FOLDERS:%=%/*.c))
 H_FILES := $(wildcard $(C_FOLDERS:%=%/*.h))
 
