@@ -16,9 +16,7 @@ static rf_status count_devices(json_int_t *out, const char *folder,
 {
     rf_registry *registry;
     RF_TRY(rf_registry_open(&registry, folder, err));
-    *out = 0;
-    for (size_t i = 0; i < registry->count; i++)
-        *out += !registry->devices[i]->revoked;
+    *out = (json_int_t)rf_registry_active(registry);
     rf_registry_close(registry);
     return RF_OK;
 }

@@ -42,6 +42,14 @@ static rf_device *named(const rf_registry *r, const char *name)
                      offsetof(rf_device, claim.name));
 }
 
+size_t rf_registry_active(const rf_registry *registry)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < registry->count; i++)
+        count += !registry->devices[i]->revoked;
+    return count;
+}
+
 const rf_device *rf_registry_named(const rf_registry *registry,
                                    const char *name)
 {

@@ -52,6 +52,9 @@ void rf_registry_close(rf_registry *registry);
 /* Catches up with the file. Only this changes what is in memory. */
 rf_status rf_registry_refresh(rf_registry *registry, rf_error *err);
 
+/* The devices that are not revoked. */
+size_t rf_registry_active(const rf_registry *registry);
+
 /* NULL if there is none. */
 const rf_device *rf_registry_named(const rf_registry *registry,
                                    const char *name);

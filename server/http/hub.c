@@ -35,6 +35,13 @@ void rf_hub_tell(rf_hub *hub, rf_event event)
         rf_rounds_close(hub, action);
 }
 
+void rf_hub_decline(rf_hub *hub, size_t seat)
+{
+    rf_hub_tell(hub, (rf_event){.kind = RF_EVENT_DECLINE,
+                                .round = hub->round->number,
+                                .seat = seat});
+}
+
 bool rf_hub_is_training(const rf_hub *hub, uint64_t first_id)
 {
     return hub->standing->phase == RF_TRAINING &&
@@ -73,9 +80,7 @@ rf_status rf_hub_enrol(const rf_device *device, void *context, rf_error *err)
     hub->rescan = true;
     size_t seat = rf_hub_awaited_seat(hub, device);
     if (seat != RF_NO_SEAT)
-        rf_hub_tell(hub, (rf_event){.kind = RF_EVENT_DECLINE,
-                                    .round = hub->round->number,
-                                    .seat = seat});
+        rf_hub_decline(hub, seat);
     rf_hub_tell(hub, (rf_event){.kind = RF_EVENT_LEAVE, .member = member});
     return RF_OK;
 }
@@ -86,6 +91,12 @@ void rf_hub_park(const rf_hub *hub, rf_wait *wait, rf_request *request,
     uint64_t scattered = (device + hub->now_ms) * 0x9E3779B97F4A7C15U >> 40;
     *wait = (rf_wait){request, hub->now_ms + SHORTEST_WAIT_MS +
                                    scattered % WAIT_SPREAD_MS};
+}
+
+void rf_refuse_revoked(rf_request *request, const rf_device *device)
+{
+    rf_request_refuse(request, 403, "the device '%s' has been revoked",
+                      device->claim.name);
 }
 
 void rf_answer_message(rf_request *request, const ProtobufCMessage *message)

@@ -102,6 +102,9 @@ void rf_hub_check(rf_hub *hub, rf_status st, const rf_error *err);
 /* Gives the coordinator an event, as of now. */
 void rf_hub_tell(rf_hub *hub, rf_event event);
 
+/* Tells it that this seat of the open round will give no update. */
+void rf_hub_decline(rf_hub *hub, size_t seat);
+
 /* Whether the round in training is the one whose ids begin with `first_id`. */
 bool rf_hub_is_training(const rf_hub *hub, uint64_t first_id);
 
@@ -114,6 +117,7 @@ rf_status rf_hub_enrol(const rf_device *device, void *context, rf_error *err);
 
 void rf_hub_park(const rf_hub *hub, rf_wait *wait, rf_request *request,
                  size_t device);
+void rf_refuse_revoked(rf_request *request, const rf_device *device);
 void rf_answer_message(rf_request *request, const ProtobufCMessage *message);
 
 /* ---- rounds.c ------------------------------------------------------------ */

@@ -177,8 +177,7 @@ bool rf_model_offer(rf_hub *hub, const rf_device *device)
     const rf_cut *cut;
     hub->needed_ms = hub->now_ms;
     if (device->revoked)
-        rf_request_refuse(request, 403, "the device '%s' has been revoked",
-                          device->claim.name);
+        rf_refuse_revoked(request, device);
     else if (round == 0)
         rf_request_refuse(request, 404,
                           "there is no model before the first round is over");

@@ -96,9 +96,7 @@ static void dismiss_revoked(rf_hub *hub)
     const rf_round *round = hub->round;
     for (size_t seat = 0; seat < round->count; seat++)
         if (hub->registry->devices[round->clients[seat]]->revoked)
-            rf_hub_tell(hub, (rf_event){.kind = RF_EVENT_DECLINE,
-                                        .round = round->number,
-                                        .seat = seat});
+            rf_hub_decline(hub, seat);
 }
 
 static void warn_of_lone_members(rf_hub *hub)

@@ -92,9 +92,7 @@ static bool still_welcome(const rf_call *call)
         rf_request_refuse(call->request, 503, "the server is stopping");
     else if (device && (device->revoked ||
                         !same_digest(&call->token, &device->claim.credential)))
-        rf_request_refuse(call->request, 403,
-                          "the device '%s' has been revoked",
-                          device->claim.name);
+        rf_refuse_revoked(call->request, device);
     else
         return true;
     return false;

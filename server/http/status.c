@@ -31,14 +31,6 @@ rf_activity rf_hub_activity(const rf_hub *hub)
     return a;
 }
 
-static size_t count_devices(const rf_hub *hub)
-{
-    size_t count = 0;
-    for (size_t i = 0; i < hub->presence_count; i++)
-        count += !hub->registry->devices[i]->revoked;
-    return count;
-}
-
 /* Takes `text` over; NULL means that memory ran out. */
 static void answer_text(rf_request *request, const char *type, char *text)
 {
@@ -122,17 +114,18 @@ void rf_route_status(const rf_call *call)
                           "devices=N gives the place to list from");
         return;
     }
-    json_t *status = json_pack(
-        "{sI sI sI ss ss sI sI sI so so}", "round",
-        (json_int_t)hub->round->number, "rounds_done",
-        (json_int_t)hub->standing->rounds_done, "rounds",
-        (json_int_t)hub->service->settings->rounds, "state",
-        rf_phase_names[hub->standing->phase], "activity",
-        rf_hub_activity(hub).text, "clients", (json_int_t)count_devices(hub),
-        "present", (json_int_t)hub->standing->present, "best_round",
-        (json_int_t)hub->highlights.best, "last_round",
-        hub->last.round ? rf_metrics_json(&hub->last) : json_null(), "classes",
-        describe_classes(hub));
+    json_t *status =
+        json_pack("{sI sI sI ss ss sI sI sI so so}", "round",
+                  (json_int_t)hub->round->number, "rounds_done",
+                  (json_int_t)hub->standing->rounds_done, "rounds",
+                  (json_int_t)hub->service->settings->rounds, "state",
+                  rf_phase_names[hub->standing->phase], "activity",
+                  rf_hub_activity(hub).text, "clients",
+                  (json_int_t)rf_registry_active(hub->registry), "present",
+                  (json_int_t)hub->standing->present, "best_round",
+                  (json_int_t)hub->highlights.best, "last_round",
+                  hub->last.round ? rf_metrics_json(&hub->last) : json_null(),
+                  "classes", describe_classes(hub));
     if (page)
         status = rf_json_set(status, "devices",
                              describe_devices(hub, (size_t)first));

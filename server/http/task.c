@@ -52,9 +52,7 @@ bool rf_task_offer(rf_hub *hub, const rf_device *device)
     }
 
     if (device->revoked)
-        rf_request_refuse(wait->request, 403,
-                          "the device '%s' has been revoked",
-                          device->claim.name);
+        rf_refuse_revoked(wait->request, device);
     else
         rf_answer_message(wait->request, &task.base);
     wait->request = NULL;
@@ -70,9 +68,7 @@ static void take_decline(rf_hub *hub, const rf_device *device,
         return;
     RF_LOG(hub, WARNING, "round %" PRIu64 " leaves out %s, which says: %.300s",
            hub->round->number, device->claim.name, decline->reason);
-    rf_hub_tell(hub, (rf_event){.kind = RF_EVENT_DECLINE,
-                                .round = hub->round->number,
-                                .seat = seat});
+    rf_hub_decline(hub, seat);
 }
 
 static void take_goodbye(rf_hub *hub, const rf_device *device)
