@@ -90,7 +90,6 @@ static rf_status run_stage(evaluator *e, const rf_program *stage, size_t chunks,
              st == RF_OK && which <= RF_BIAS && rf_step_has(s, which); which++)
             st = pack_tensor(weights, s, which, e->job, err);
     if (st == RF_OK) {
-        rf_weights_derive(weights, stage);
         e->pass = (rf_pass){stage, rf_kernels_available(0), weights};
         st = rf_pool_run(e->job->pool, chunks, score_chunk, e, err);
     }

@@ -56,9 +56,7 @@ static void differentiate_v(const rf_pass *pass, const rf_step *s,
     const rf_matrix *m = &s->matrix;
     const float *x = rf_pass_buffer(pass, s->x);
     float *patches = rf_pass_buffer(pass, s->backward.patches);
-    if (m->keeps_patches) {
-        x = rf_pass_buffer(pass, s->forward.patches);
-    } else if (m->method == RF_IM2COL) {
+    if (m->method == RF_IM2COL) {
         unfold(pass, s, patches, x, &s->backward);
         x = patches;
     }
@@ -111,6 +109,19 @@ static void convolve_backward(const rf_pass *pass, const rf_step *s,
         fold(pass, s, dx, patches, s->dx.accumulate);
 }
 
+/* Top-n's multipliers are all 1. */
+static void scale_terms(float *restrict hidden, const rf_pass *pass,
+                        const rf_matrix *m, size_t pixels)
+{
+    const float *omega = pass->weights + m->omega;
+    size_t ones = 0;
+    while (ones < m->terms && omega[ones] == 1)
+        ones++;
+    for (size_t i = 0; ones < m->terms && i < pixels; i++)
+        for (size_t term = ones; term < m->terms; term++)
+            hidden[i * m->terms + term] *= omega[term];
+}
+
 void rf_matrix_forward(const rf_pass *pass, const rf_step *s)
 {
     const rf_matrix *m = &s->matrix;
@@ -118,11 +129,13 @@ void rf_matrix_forward(const rf_pass *pass, const rf_step *s)
            outputs = s->out.channels;
     float *y = rf_pass_buffer(pass, s->y),
           *hidden = rf_pass_buffer(pass, m->hidden);
-    convolve(pass, s, m->terms ? hidden : y);
+    (m->method == RF_WINOGRAD ? rf_winograd_forward
+                              : convolve)(pass, s, m->terms ? hidden : y);
+    scale_terms(hidden, pass, m, pixels);
     if (m->terms)
         rf_pass_gemm(pass, (rf_gemm){.c = y,
                                      .a = hidden,
-                                     .b = pass->weights + m->a,
+                                     .b = pass->weights + m->u,
                                      .m = pixels,
                                      .n = outputs,
                                      .k = m->terms});
@@ -168,11 +181,13 @@ void rf_matrix_backward(const rf_pass *pass, const rf_step *s)
         rf_pass_gemm(pass, (rf_gemm){
                                .c = dhidden,
                                .a = dy,
-                               .b = pass->weights + m->a,
+                               .b = pass->weights + m->u,
                                .m = pixels,
                                .n = m->terms,
                                .k = outputs,
                                .transpose_b = true,
                            });
-    convolve_backward(pass, s, m->terms ? dhidden : dy);
+    scale_terms(dhidden, pass, m, pixels);
+    (m->method == RF_WINOGRAD ? rf_winograd_backward : convolve_backward)(
+        pass, s, m->terms ? dhidden : dy);
 }

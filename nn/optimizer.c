@@ -2,8 +2,6 @@
 
 #include <math.h>
 
-#include "nn/weights.h"
-
 static void scale(float *values, size_t count, float factor)
 {
     for (size_t i = 0; i < count; i++)
@@ -17,11 +15,14 @@ typedef struct {
     size_t blocks, width;
 } factor;
 
-/* The gradient of (decay / 2) |A^T V|^2 in either factor is that factor times
- * the other's Gram matrix and the decay, so the layer is never formed. */
+/* The gradient of (decay / 2) |U diag(omega) V|^2 in either factor is that
+ * factor times the other's Gram matrix, scaled by omega on both sides and by
+ * the decay. So the layer is never formed. */
 static void decay_factor(const rf_pass *pass, factor f, factor other,
-                         size_t terms, float decay)
+                         const rf_matrix *m, float decay)
 {
+    size_t terms = m->terms;
+    const float *omega = pass->weights + m->omega;
     float *gram = rf_pass_buffer(pass, pass->program->gram);
     for (size_t i = 0; i < other.blocks; i++) {
         const float *block = other.values + i * terms * other.width;
@@ -36,7 +37,9 @@ static void decay_factor(const rf_pass *pass, factor f, factor other,
                                .accumulate = i > 0,
                            });
     }
-    scale(gram, terms * terms, decay);
+    for (size_t i = 0; i < terms; i++)
+        for (size_t j = 0; j < terms; j++)
+            gram[i * terms + j] *= decay * omega[i] * omega[j];
     for (size_t i = 0; i < f.blocks; i++) {
         size_t at = i * terms * f.width;
         rf_pass_gemm(pass, (rf_gemm){
@@ -51,21 +54,25 @@ static void decay_factor(const rf_pass *pass, factor f, factor other,
     }
 }
 
-static void complete_terms(const rf_pass *pass, const rf_matrix *m, factor a,
+static void scale_term(factor f, size_t term, size_t terms, float by)
+{
+    for (size_t block = 0; block < f.blocks; block++)
+        scale(f.gradient + (block * terms + term) * f.width, f.width, by);
+}
+
+static void complete_terms(const rf_pass *pass, const rf_matrix *m, factor u,
                            factor v, const rf_recipe *recipe)
 {
     if (recipe->decay > 0) {
-        decay_factor(pass, a, v, m->terms, (float)recipe->decay);
-        decay_factor(pass, v, a, m->terms, (float)recipe->decay);
+        decay_factor(pass, u, v, m, (float)recipe->decay);
+        decay_factor(pass, v, u, m, (float)recipe->decay);
     }
-    for (size_t i = 0; i < m->terms; i++) {
+    for (size_t i = 0; recipe->clip_lr > 0 && i < m->terms; i++) {
         float omega = pass->weights[m->omega + i];
-        float clip = recipe->clip_lr > 0 && omega > recipe->clip_lr
-                         ? (float)(recipe->clip_lr / omega)
-                         : 1;
-        scale(a.gradient + i * a.width, a.width, omega * clip);
-        for (size_t block = 0; clip < 1 && block < v.blocks; block++)
-            scale(v.gradient + (block * m->terms + i) * v.width, v.width, clip);
+        if (omega <= recipe->clip_lr)
+            continue;
+        scale_term(u, i, m->terms, (float)(recipe->clip_lr / omega));
+        scale_term(v, i, m->terms, (float)(recipe->clip_lr / omega));
     }
 }
 
@@ -81,16 +88,34 @@ void rf_gradient_complete(const rf_pass *pass, const rf_recipe *recipe)
         size_t at = s->weights[RF_WEIGHT];
         factor v = {pass->weights + at, pass->gradient + at, m->blocks,
                     m->width};
-        factor a = {pass->weights + m->a, pass->gradient + m->u, 1, m->outputs};
+        factor u = {pass->weights + m->u, pass->gradient + m->u, 1, m->outputs};
         if (m->terms)
-            complete_terms(pass, m, a, v, recipe);
+            complete_terms(pass, m, u, v, recipe);
         else if (m->decays)
             for (size_t i = 0; i < m->blocks * m->thin * m->width; i++)
                 v.gradient[i] += decay * v.values[i];
     }
 }
 
-bool rf_optimizer_step(const rf_pass *pass, float *velocity,
+static void descend(const rf_pass *pass, size_t at, float *velocity,
+                    size_t count, float clip, const rf_recipe *recipe)
+{
+    pass->kernels->descend(pass->weights + at, velocity, pass->gradient + at,
+                           count, clip, (float)recipe->momentum,
+                           (float)recipe->rate);
+}
+
+static void descend_tensor(const rf_pass *pass, const rf_step *s,
+                           rf_parameter which, const rf_tensor *velocity,
+                           float clip, const rf_recipe *recipe)
+{
+    size_t of_u = velocity->terms * rf_tensor_rows(velocity);
+    descend(pass, s->matrix.u, velocity->data, of_u, clip, recipe);
+    descend(pass, s->weights[which], rf_tensor_v(velocity),
+            rf_tensor_values(velocity, velocity->terms) - of_u, clip, recipe);
+}
+
+bool rf_optimizer_step(const rf_pass *pass, const rf_model *velocity,
                        const rf_recipe *recipe)
 {
     size_t count = pass->program->trained_floats;
@@ -104,9 +129,13 @@ bool rf_optimizer_step(const rf_pass *pass, float *velocity,
     double clip = recipe->clip_norm > 0
                       ? fmin(1, recipe->clip_norm / (sqrt(squares) + 1e-6))
                       : 1;
-    pass->kernels->descend(pass->weights, velocity, pass->gradient, count,
-                           (float)clip, (float)recipe->momentum,
-                           (float)recipe->rate);
-    rf_weights_derive(pass->weights, pass->program);
+    const rf_program *program = pass->program;
+    for (const rf_step *s = program->steps;
+         s < program->steps + program->step_count; s++)
+        for (rf_parameter which = RF_WEIGHT; which <= RF_BIAS; which++)
+            if (s->trains[which])
+                descend_tensor(pass, s, which,
+                               &velocity->tensors[s->tensors[which]],
+                               (float)clip, recipe);
     return true;
 }

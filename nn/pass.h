@@ -24,8 +24,7 @@ static inline void rf_pass_gemm(const rf_pass *pass, rf_gemm product)
     pass->kernels->gemm(&product, rf_pass_buffer(pass, pass->program->gemm));
 }
 
-/* From the program's input to its logits, and back from its dlogits. Where a
- * layer has terms, the gradient in U's place is that of A = diag(omega) U^T. */
+/* From the program's input to its logits, and back from its dlogits. */
 void rf_pass_forward(const rf_pass *pass);
 void rf_pass_backward(const rf_pass *pass);
 
@@ -61,6 +60,9 @@ void rf_table_forward(const rf_pass *pass, const rf_step *s);
 void rf_table_backward(const rf_pass *pass, const rf_step *s);
 void rf_matrix_forward(const rf_pass *pass, const rf_step *s);
 void rf_matrix_backward(const rf_pass *pass, const rf_step *s);
+void rf_winograd_forward(const rf_pass *pass, const rf_step *s, float *out);
+void rf_winograd_backward(const rf_pass *pass, const rf_step *s,
+                          const float *dout);
 void rf_pooling_forward(const rf_pass *pass, const rf_step *s);
 void rf_pooling_backward(const rf_pass *pass, const rf_step *s);
 

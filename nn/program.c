@@ -93,10 +93,34 @@ static void list_steps(planner *p)
     p->program->step_count = count;
 }
 
+/* Winograd's products repay the transform of the weights only over enough
+ * tiles, and that of the images only over enough channels. */
+static bool suits_winograd(const rf_step *s, size_t micro_batch)
+{
+    enum { LEAST_TILES = 16, LEAST_CHANNELS = 12 };
+    const rf_node *node = s->node;
+    size_t tiles = rf_tiles_in_image(s->in.height, s->in.width);
+    return node->op == RF_OP_CONV && node->size == 3 && node->stride == 1 &&
+           node->padding == 1 && !s->matrix.has_residual &&
+           3 * tiles <= rf_extent_pixels(s->in) &&
+           micro_batch * tiles >= LEAST_TILES &&
+           rf_min(s->in.channels, s->matrix.thin) >= LEAST_CHANNELS;
+}
+
+static size_t tiles_at_once(const rf_step *s, size_t micro_batch)
+{
+    enum { LEAST = 64, CACHED_FLOATS = 64 * 1024 };
+    const rf_matrix *m = &s->matrix;
+    size_t total = micro_batch * rf_tiles_in_image(s->in.height, s->in.width),
+           most = CACHED_FLOATS / RF_PLANES / (m->width + m->thin);
+    return rf_ceil_div(total, rf_ceil_div(total, rf_max(most, LEAST)));
+}
+
 /* kn2row moves taps * thin values for each pixel where im2col moves
  * taps * channels, but it cannot skip the pixels that a stride does. A residual
  * needs the patches anyway. */
-static void choose_method(rf_step *s, const rf_tensor *weight)
+static void choose_method(rf_step *s, const rf_tensor *weight,
+                          size_t micro_batch)
 {
     const rf_node *node = s->node;
     rf_matrix *m = &s->matrix;
@@ -110,10 +134,14 @@ static void choose_method(rf_step *s, const rf_tensor *weight)
     m->blocks = 1;
     if (!rf_op_is_conv(node->op) || (node->size == 1 && node->stride == 1)) {
         m->method = RF_DIRECT;
+    } else if (suits_winograd(s, micro_batch)) {
+        m->method = RF_WINOGRAD;
+        m->blocks = m->taps;
+        m->width = s->in.channels;
+        m->run = tiles_at_once(s, micro_batch);
     } else if (node->stride > 1 || m->thin >= s->in.channels ||
                m->has_residual) {
         m->method = RF_IM2COL;
-        m->keeps_patches = node->stride > 1 && s->trains[RF_WEIGHT];
     } else {
         /* Folding with flipped taps is a transposed convolution, whose image
          * is our output and whose windows are our input's pixels. */
@@ -152,7 +180,7 @@ static rf_status bind_step(rf_step *s, const planner *p, const rf_model *shard,
         s->tensors[which] = (size_t)(t - shard->tensors);
         s->trains[which] = !p->training || t->role != RF_ROLE_FROZEN;
         if (which == RF_WEIGHT && !rf_op_is_norm(s->node->op))
-            choose_method(s, t);
+            choose_method(s, t, p->program->micro_batch);
     }
     return RF_OK;
 }
@@ -190,7 +218,6 @@ static rf_status place_weights(const planner *p, const rf_model *shard,
     for (rf_step *s = program->steps; s < end; s++) {
         rf_matrix *m = &s->matrix;
         place_parameters(program, s, false);
-        m->a = reserve(program, m->terms * m->outputs);
         m->omega = reserve(program, m->terms);
         m->residual =
             reserve(program, m->has_residual ? m->outputs * m->width : 0);
@@ -232,8 +259,14 @@ static rf_workspace make_workspace(planner *p, const rf_step *s)
             .scratch = make(p, s->in.width * (RF_ATTENTION_ARRAYS * depth +
                                               RF_ATTENTION_BAND))};
     }
-    if (s->matrix.method == RF_DIRECT)
+    const rf_matrix *m = &s->matrix;
+    if (m->method == RF_DIRECT)
         return (rf_workspace){0};
+    if (m->method == RF_WINOGRAD)
+        return (rf_workspace){
+            .scratch = make(p, RF_PLANES * (rf_plane_pitch(m->thin * m->width) +
+                                            rf_plane_pitch(m->run * m->width) +
+                                            rf_plane_pitch(m->run * m->thin)))};
     size_t patches = make_each(p, rf_window_patches(w));
     return (rf_workspace){patches, make(p, rf_window_padded(w))};
 }
@@ -258,7 +291,7 @@ static bool recalls_input(const rf_step *s)
 {
     rf_op op = s->node->op;
     if (rf_op_has_matrix(op))
-        return s->trains[RF_WEIGHT] && !s->matrix.keeps_patches;
+        return s->trains[RF_WEIGHT];
     return rf_op_is_norm(op) || rf_op_is_maxpool(op) || op == RF_OP_EMBEDDING ||
            op == RF_OP_GELU || op == RF_OP_ATTENTION;
 }
@@ -306,8 +339,6 @@ static void plan_backward(planner *p, rf_step *s, const wiring *w)
     use(p, s->memo);
     if (s->relu)
         use(p, s->y);
-    if (s->matrix.keeps_patches)
-        use(p, s->forward.patches);
     if (recalls_input(s))
         use(p, s->x);
 

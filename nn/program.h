@@ -27,15 +27,17 @@ typedef struct {
 
 /* How a convolution becomes a matrix product. */
 typedef enum {
-    RF_DIRECT, /* the input is its own patch matrix: linear, or 1 x 1 */
-    RF_IM2COL, /* unfold the input, then multiply */
-    RF_KN2ROW, /* multiply to every tap's share, then fold the shares */
+    RF_DIRECT,   /* the input is its own patch matrix: linear, or 1 x 1 */
+    RF_IM2COL,   /* unfold the input, then multiply */
+    RF_KN2ROW,   /* multiply to every tap's share, then fold the shares */
+    RF_WINOGRAD, /* 3 x 3 alone: see kernels/tiles.h */
 } rf_method;
 
 /* A linear layer or a convolution. It is first a convolution by V to `thin`
- * channels. With terms, a 1 x 1 convolution by A = diag(omega) U^T follows;
- * without, V is the whole weight. V is `blocks` matrices (thin, width): one for
- * each tap under RF_KN2ROW, and otherwise just one.
+ * channels. With terms, those are scaled by omega, and a 1 x 1 convolution by U
+ * follows; without, V is the whole weight. V is `blocks` matrices (thin,
+ * width): one for each tap, in reverse, under RF_KN2ROW and RF_WINOGRAD, and
+ * otherwise just one.
  *
  * A table is the same matrix, of whose `outputs` rows one is looked up. */
 typedef struct {
@@ -43,9 +45,9 @@ typedef struct {
     size_t terms, thin, blocks, width;
     size_t outputs, taps; /* the weight is (outputs, channels, taps) */
     bool decays, has_residual;
-    bool keeps_patches; /* for the way back, instead of unfolding again */
-    size_t u, a, omega; /* among the weights: (terms, outputs) twice, (terms) */
-    size_t residual;    /* there too: (outputs, width) */
+    size_t run;      /* the tiles that RF_WINOGRAD takes at once */
+    size_t u, omega; /* among the weights: (terms, outputs) and (terms) */
+    size_t residual; /* there too: (outputs, width) */
     size_t hidden, dhidden; /* buffers (pixels, terms) */
 } rf_matrix;
 
@@ -81,8 +83,7 @@ typedef struct {
     size_t gemm; /* the kernels' workspace */
     size_t gram; /* the optimiser's, between steps */
 
-    /* Sizes in floats. The trained weights come first, then those frozen or
-     * derived. */
+    /* Sizes in floats. The trained weights come first, and then the rest. */
     size_t arena_floats, weight_floats, trained_floats;
 } rf_program;
 

@@ -1,5 +1,6 @@
 /* Embeddings of tokens and of positions: rows looked up in a table. Of a table
- * that is held as terms, the rows are looked up in A^T and multiplied by V. */
+ * that is held as terms, the rows are looked up in U diag(omega) and multiplied
+ * by V. */
 #include <string.h>
 
 #include "nn/pass.h"
@@ -33,7 +34,8 @@ void rf_table_forward(const rf_pass *pass, const rf_step *s)
                        pass->weights + m->residual + row * m->width, m->width);
         for (size_t term = 0; term < m->terms; term++)
             hidden[i * m->terms + term] =
-                pass->weights[m->a + term * m->outputs + row];
+                pass->weights[m->omega + term] *
+                pass->weights[m->u + term * m->outputs + row];
     }
     if (m->terms)
         rf_pass_gemm(pass, (rf_gemm){.c = y,
@@ -77,6 +79,6 @@ void rf_table_backward(const rf_pass *pass, const rf_step *s)
             rf_add_row(dv + row * m->width, dy + i * m->width, m->width);
         for (size_t term = 0; term < m->terms; term++)
             pass->gradient[m->u + term * m->outputs + row] +=
-                dhidden[i * m->terms + term];
+                pass->weights[m->omega + term] * dhidden[i * m->terms + term];
     }
 }

@@ -1,6 +1,7 @@
 #include "nn/train.h"
 
 #include <math.h>
+#include <string.h>
 
 #include "core/memory.h"
 #include "nn/batch.h"
@@ -22,9 +23,7 @@ static rf_status equip(rf_trainer *t, const rf_model *shard,
         .gradient = rf_calloc(t->program->trained_floats, sizeof(float)),
         .arena = rf_calloc(t->program->arena_floats, sizeof(float)),
     };
-    t->velocity = rf_calloc(t->program->trained_floats, sizeof *t->velocity);
-    bool complete =
-        t->pass.weights && t->pass.gradient && t->pass.arena && t->velocity;
+    bool complete = t->pass.weights && t->pass.gradient && t->pass.arena;
     return complete ? RF_OK : rf_fail_nomem(err);
 }
 
@@ -37,6 +36,7 @@ rf_status rf_trainer_create(rf_trainer **out, const rf_network *network,
         return rf_fail_nomem(err);
     t->network = network;
     t->recipe = *recipe;
+    t->shard = shard;
     rf_status st = equip(t, shard, kernels, err);
     if (st != RF_OK) {
         rf_trainer_destroy(t);
@@ -54,7 +54,6 @@ void rf_trainer_destroy(rf_trainer *trainer)
     free(trainer->pass.weights);
     free(trainer->pass.gradient);
     free(trainer->pass.arena);
-    free(trainer->velocity);
     free(trainer);
 }
 
@@ -75,13 +74,25 @@ double rf_trainer_gradient(rf_trainer *trainer, const rf_examples *batch,
     return score.loss / (double)batch->count;
 }
 
+static void start_momentum(rf_trainer *trainer)
+{
+    const rf_model *shard = trainer->shard;
+    for (const rf_tensor *t = shard->tensors; t < shard->tensors + shard->count;
+         t++)
+        if (t->role != RF_ROLE_FROZEN)
+            memset(t->data, 0, rf_tensor_bytes(t, t->terms));
+    trainer->has_stepped = true;
+}
+
 rf_status rf_trainer_step(double *loss, rf_trainer *trainer,
                           const rf_examples *batch, rf_random *random,
                           rf_error *err)
 {
+    if (!trainer->has_stepped)
+        start_momentum(trainer);
     double mean = rf_trainer_gradient(trainer, batch, random);
     if (!isfinite(mean) ||
-        !rf_optimizer_step(&trainer->pass, trainer->velocity, &trainer->recipe))
+        !rf_optimizer_step(&trainer->pass, trainer->shard, &trainer->recipe))
         return rf_fail(err, RF_ENUMERIC, "training diverged at a rate of %g",
                        trainer->recipe.rate);
     *loss = mean;

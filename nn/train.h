@@ -15,11 +15,12 @@ typedef struct {
     rf_recipe recipe;
     rf_program *program;
     rf_pass pass;
-    float *velocity;
-
+    const rf_model *shard; /* borrowed */
+    bool has_stepped;
 } rf_trainer;
 
-/* Takes a copy of the shard's values. `kernels` NULL means the fastest. */
+/* Takes a copy of the shard's values. Their own memory is then idle, so from
+ * the first step on it holds the momentum. `kernels` NULL means the fastest. */
 rf_status rf_trainer_create(rf_trainer **out, const rf_network *network,
                             const rf_model *shard, const rf_recipe *recipe,
                             const rf_kernels *kernels, rf_error *err);
@@ -36,7 +37,7 @@ rf_status rf_trainer_step(double *loss, rf_trainer *trainer,
                           rf_error *err);
 
 /* Runs the recipe's epochs, each in a new order, and puts the result in
- * `shard`.
+ * `shard`, whose trained values are undefined after a failure.
  * `*loss` is the mean over every example seen. `cancel`, if not NULL, is looked
  * at between steps. */
 rf_status rf_train(double *loss, rf_model *shard, const rf_network *network,

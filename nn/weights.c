@@ -25,14 +25,14 @@ static void move(mover m, size_t offset, float *plain, size_t stride,
 }
 
 /* V is (thin, channels, taps) in the shard. Packed, it is (thin, taps,
- * channels), or for kn2row (taps, thin, channels) with the taps reversed. */
+ * channels), or in blocks (taps, thin, channels) with the taps reversed. */
 static void move_matrix(mover m, const rf_step *s, const rf_tensor *t)
 {
     const rf_matrix *matrix = &s->matrix;
     size_t taps = matrix->taps, channels = rf_tensor_cols(t) / taps;
     for (size_t row = 0; row < matrix->thin; row++)
         for (size_t tap = 0; tap < taps; tap++) {
-            size_t place = matrix->method == RF_KN2ROW
+            size_t place = matrix->blocks > 1
                                ? (taps - 1 - tap) * matrix->thin + row
                                : row * taps + tap;
             move(m, s->weights[RF_WEIGHT] + place * channels,
@@ -88,10 +88,8 @@ void rf_weights_put(float *weights, const rf_step *step, rf_parameter which,
 float *rf_weights_pack(const rf_program *program, const rf_model *shard)
 {
     float *weights = rf_calloc(program->weight_floats, sizeof *weights);
-    if (weights) {
+    if (weights)
         move_all((mover){weights, true}, program, shard);
-        rf_weights_derive(weights, program);
-    }
     return weights;
 }
 
@@ -99,18 +97,4 @@ void rf_weights_unpack(rf_model *shard, const rf_program *program,
                        float *values)
 {
     move_all((mover){values, false}, program, shard);
-}
-
-void rf_weights_derive(float *weights, const rf_program *program)
-{
-    for (const rf_step *s = program->steps;
-         s < program->steps + program->step_count; s++) {
-        const rf_matrix *m = &s->matrix;
-        size_t outputs = m->outputs;
-        for (size_t i = 0; i < m->terms; i++) {
-            float omega = weights[m->omega + i];
-            for (size_t at = i * outputs; at < (i + 1) * outputs; at++)
-                weights[m->a + at] = omega * weights[m->u + at];
-        }
-    }
 }

@@ -7,7 +7,7 @@
 /* A new array of the program's `weight_floats`; NULL without memory. */
 float *rf_weights_pack(const rf_program *program, const rf_model *shard);
 
-/* One of a step's parameters alone, with nothing derived. */
+/* One of a step's parameters alone. */
 void rf_weights_put(float *weights, const rf_step *step, rf_parameter which,
                     const rf_tensor *t);
 
@@ -15,8 +15,5 @@ void rf_weights_put(float *weights, const rf_step *step, rf_parameter which,
  * are left as they are. */
 void rf_weights_unpack(rf_model *shard, const rf_program *program,
                        float *values);
-
-/* Brings each A = diag(omega) U^T up to date with its U. */
-void rf_weights_derive(float *weights, const rf_program *program);
 
 #endif

@@ -176,6 +176,25 @@ static void test_convolutions_by_every_method(void **state)
         "kernel: 2, padding: 0}, {type: conv, out: 4, kernel: 3, padding: 2}");
 }
 
+/* An odd size leaves part-filled tiles, and these many need several runs. */
+static void test_convolutions_by_winograd(void **state)
+{
+    static const char layers[] =
+        "{type: conv, name: a, out: 36, kernel: 1}, {type: conv, out: 36, "
+        "kernel: 3}, {type: add, with: a}, {type: globalpool}";
+    toy t = toy_create(layers, (rf_extent){2, 9, 14}, BATCH);
+    rf_model *shard = toy_shard(&t, 400);
+    rf_program *program;
+    CHECK_OK(rf_program_create(&program, &t.network.graph, shard, BATCH, true,
+                               &err));
+    const rf_matrix *m = &program->steps[1].matrix;
+    CHECK(m->method == RF_WINOGRAD &&
+          m->run < BATCH * rf_tiles_in_image(9, 14));
+    rf_program_destroy(program);
+    rf_model_destroy(shard);
+    check_toy(t, layers);
+}
+
 static void test_pooling(void **state)
 {
     check_gradients("{type: conv, out: 5, kernel: 3}, {type: maxpool, kernel: "
@@ -274,6 +293,7 @@ int main(int argc, char **argv)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_linear_layers),
         cmocka_unit_test(test_convolutions_by_every_method),
+        cmocka_unit_test(test_convolutions_by_winograd),
         cmocka_unit_test(test_pooling),
         cmocka_unit_test(test_residual_blocks_with_group_norm),
         cmocka_unit_test(test_convolutions_and_pooling_along_a_series),

@@ -135,6 +135,65 @@ static void test_fold_matches_its_twin(void **state)
     }
 }
 
+static void check_planes(const float *actual, const float *expected,
+                         size_t count)
+{
+    for (size_t at = 0; at < RF_PLANES * rf_plane_pitch(count);
+         at += rf_plane_pitch(count))
+        for (size_t i = at; i < at + count; i++)
+            CHECK_NEAR(actual[i], expected[i], TOLERANCE);
+}
+
+static void check_tiles(const rf_kernels *k, rf_tiles t, size_t values,
+                        rf_random *random)
+{
+    const rf_kernels *twin = &rf_kernels_reference;
+    size_t count = t.count * t.channels,
+           room = RF_PLANES * rf_plane_pitch(count);
+    float *images = random_floats(random, values + RF_SLACK),
+          *other = copy_of(images, values + RF_SLACK);
+    float *expected = random_floats(random, room),
+          *actual = copy_of(expected, room);
+    twin->windows_to_planes(expected, images, &t);
+    k->windows_to_planes(actual, images, &t);
+    check_planes(actual, expected, count);
+    twin->blocks_to_planes(expected, images, &t);
+    k->blocks_to_planes(actual, images, &t);
+    check_planes(actual, expected, count);
+    twin->planes_to_blocks(images, expected, &t, t.first % 2);
+    k->planes_to_blocks(other, expected, &t, t.first % 2);
+    CHECK_CLOSE(other, images, values + RF_SLACK, TOLERANCE);
+
+    float *taps = random_floats(random, RF_TAPS * count),
+          *sums = copy_of(taps, RF_TAPS * count);
+    twin->taps_to_planes(expected, taps, count, t.count % 2);
+    k->taps_to_planes(actual, taps, count, t.count % 2);
+    check_planes(actual, expected, count);
+    twin->planes_to_taps(taps, expected, count);
+    k->planes_to_taps(sums, expected, count);
+    CHECK_CLOSE(sums, taps, RF_TAPS * count, TOLERANCE);
+    float *all[] = {images, other, expected, actual, taps, sums};
+    for (size_t i = 0; i < RF_COUNT(all); i++)
+        free(all[i]);
+}
+
+static void test_the_tile_kernels_match_their_twins(void **state)
+{
+    enum { IMAGES = 3 };
+    rf_random random = test_random("tiles");
+    for (int trial = 0; trial < 30; trial++) {
+        rf_tiles t = {.height = awkward(&random, 7)};
+        t.width = awkward(&random, 7);
+        t.channels = awkward(&random, 40);
+        size_t total = IMAGES * rf_tiles_in_image(t.height, t.width);
+        t.first = rf_random_below(&random, total);
+        t.count = 1 + rf_random_below(&random, total - t.first);
+        for (size_t i = 0; kernels_at(i); i++)
+            check_tiles(kernels_at(i), t,
+                        IMAGES * t.height * t.width * t.channels, &random);
+    }
+}
+
 /* The rows of one block, each as long as a sample. */
 enum { X, RESIDUAL, GAMMA, BETA, Y, DY, DX, DGAMMA, DBETA, MOMENTS, ROWS };
 
@@ -306,6 +365,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(test_gemm_matches_its_twin),
         cmocka_unit_test(test_unfold_matches_its_twin),
         cmocka_unit_test(test_fold_matches_its_twin),
+        cmocka_unit_test(test_the_tile_kernels_match_their_twins),
         cmocka_unit_test(test_group_norm_matches_its_twin),
         cmocka_unit_test(test_group_norm_survives_a_large_mean),
         cmocka_unit_test(test_the_transformer_kernels_match_their_twins),

@@ -9,6 +9,8 @@
 #include <stdbool.h>
 #include <stddef.h>
 
+#include "nn/kernels/tiles.h"
+
 /* Floats after the end of a patch matrix or a padded image that kernels may
  * read and overwrite, which saves them masking short rows. */
 #define RF_SLACK 16
@@ -102,6 +104,20 @@ typedef struct {
     /* Its transpose, col2im: each pixel is the sum of its places in patches. */
     void (*fold)(float *image, const float *patches, const rf_window *w,
                  bool accumulate);
+
+    /* Winograd's transforms. Planes are (count, channels) of tiles, and images
+     * need slack. */
+    void (*windows_to_planes)(float *planes, const float *images,
+                              const rf_tiles *t);
+    void (*blocks_to_planes)(float *planes, const float *images,
+                             const rf_tiles *t);
+    void (*planes_to_blocks)(float *images, const float *planes,
+                             const rf_tiles *t, bool accumulate);
+
+    /* The same of taps (9, count), to which the second adds. */
+    void (*taps_to_planes)(float *planes, const float *taps, size_t count,
+                           bool reversed);
+    void (*planes_to_taps)(float *taps, const float *planes, size_t count);
 
     void (*norm_forward)(const rf_norm *n);
     void (*norm_backward)(const rf_norm_gradients *g, const rf_norm *n);

@@ -50,6 +50,95 @@ static void fold(float *image, const float *patches, const rf_window *w,
             image[pixel] += patches[at];
 }
 
+/* What element `place` of a square counts for in a plane, and the reverse. */
+static double share_in(const rf_transform *how, size_t plane, size_t place)
+{
+    return how->at[plane / 4][place / how->side] *
+           how->at[plane % 4][place % how->side];
+}
+
+/* Finds that element for value `at` of a plane; false if it is padding. */
+static bool tile_source(size_t *pixel, const rf_tiles *t,
+                        const rf_transform *how, size_t at, size_t place)
+{
+    size_t tile = t->first + at / t->channels, margin = (how->side - 2) / 2,
+           across = rf_ceil_div(t->width, 2),
+           in_image = rf_tiles_in_image(t->height, t->width);
+    size_t y = tile % in_image / across * 2 + place / how->side - margin,
+           x = tile % across * 2 + place % how->side - margin;
+    *pixel = ((tile / in_image * t->height + y) * t->width + x) * t->channels +
+             at % t->channels;
+    return y < t->height && x < t->width;
+}
+
+static void images_to_planes(float *planes, const float *images,
+                             const rf_tiles *t, const rf_transform *how)
+{
+    size_t count = t->count * t->channels;
+    for (size_t plane = 0; plane < RF_PLANES; plane++)
+        for (size_t at = 0, pixel; at < count; at++) {
+            double sum = 0;
+            for (size_t place = 0; place < how->side * how->side; place++)
+                if (tile_source(&pixel, t, how, at, place))
+                    sum += share_in(how, plane, place) * images[pixel];
+            planes[plane * rf_plane_pitch(count) + at] = (float)sum;
+        }
+}
+
+static void windows_to_planes(float *planes, const float *images,
+                              const rf_tiles *t)
+{
+    images_to_planes(planes, images, t, &rf_of_window);
+}
+
+static void blocks_to_planes(float *planes, const float *images,
+                             const rf_tiles *t)
+{
+    images_to_planes(planes, images, t, &rf_of_block);
+}
+
+static float from_planes(const float *planes, size_t count,
+                         const rf_transform *how, size_t place)
+{
+    double sum = 0;
+    for (size_t plane = 0; plane < RF_PLANES; plane++)
+        sum +=
+            share_in(how, plane, place) * planes[plane * rf_plane_pitch(count)];
+    return (float)sum;
+}
+
+static void planes_to_blocks(float *images, const float *planes,
+                             const rf_tiles *t, bool accumulate)
+{
+    size_t count = t->count * t->channels;
+    for (size_t at = 0, pixel; at < count; at++)
+        for (size_t place = 0; place < 4; place++)
+            if (tile_source(&pixel, t, &rf_of_block, at, place))
+                images[pixel] =
+                    (accumulate ? images[pixel] : 0) +
+                    from_planes(planes + at, count, &rf_of_block, place);
+}
+
+static void taps_to_planes(float *planes, const float *taps, size_t count,
+                           bool reversed)
+{
+    for (size_t plane = 0; plane < RF_PLANES; plane++)
+        for (size_t at = 0; at < count; at++) {
+            double sum = 0;
+            for (size_t tap = 0; tap < RF_TAPS; tap++)
+                sum += share_in(&rf_of_taps, plane, tap) *
+                       taps[(reversed ? RF_TAPS - 1 - tap : tap) * count + at];
+            planes[plane * rf_plane_pitch(count) + at] = (float)sum;
+        }
+}
+
+static void planes_to_taps(float *taps, const float *planes, size_t count)
+{
+    for (size_t at = 0; at < RF_TAPS * count; at++)
+        taps[at] +=
+            from_planes(planes + at % count, count, &rf_of_taps, at / count);
+}
+
 /* The place in the sample of a group's i-th element. */
 static size_t member(const rf_norm *n, size_t group, size_t i)
 {
@@ -212,6 +301,11 @@ const rf_kernels rf_kernels_reference = {
     .gemm = gemm,
     .unfold = unfold,
     .fold = fold,
+    .windows_to_planes = windows_to_planes,
+    .blocks_to_planes = blocks_to_planes,
+    .planes_to_blocks = planes_to_blocks,
+    .taps_to_planes = taps_to_planes,
+    .planes_to_taps = planes_to_taps,
     .norm_forward = norm_forward,
     .norm_backward = norm_backward,
     .layernorm_forward = layernorm_forward,

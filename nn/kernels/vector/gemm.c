@@ -7,7 +7,7 @@
 #include "nn/kernels/vector/vector.h"
 
 #define ROWS 6
-#if RF_LANES == 16 || defined(__aarch64__)
+#if RF_WIDE_FILE
 #define VECTORS 4 /* 24 sums, of 32 registers */
 #else
 #define VECTORS 2 /* 12 sums, of 16 registers */
@@ -17,12 +17,14 @@
 #define DEPTH ((size_t)256)     /* the most rows of b in a block */
 #define BLOCK RF_GEMM_WORKSPACE /* the most floats in it */
 
-/* With few rows of a, a panel is not used often enough to repay packing. Then b
- * is read where it lies, and if its rows are long, only as many at a time as
- * the processor can prefetch. */
+/* Packing does not repay itself with few rows of a, or if b fits in L1. Then b
+ * is read where it lies. */
 #define IN_PLACE_ROWS ((size_t)3 * ROWS)
-#define LONG_ROW ((size_t)512)
+#define CACHED ((size_t)8192)
+
+/* As many rows of an operand as the processor can prefetch side by side. */
 #define STREAMS ((size_t)32)
+#define LONG_ROW ((size_t)512)
 
 /* Some rows of c, as wide as `panels` panels or as `cols`, which is less. */
 typedef struct {
@@ -37,17 +39,16 @@ typedef struct {
 
 typedef vec tile[ROWS][VECTORS];
 
-/* With the sanitisers' checks in them, the widest tiles take minutes to build.
- */
-#if defined(__SANITIZE_ADDRESS__) && RF_LANES == 16
-#define UNROLLED
-#else
-#define UNROLLED _Pragma("GCC unroll 8")
-#endif
-
-/* A loop that is written out, so that what it indexes can stay in registers. */
-/* NOLINTNEXTLINE(bugprone-macro-parentheses): `i` is being declared */
-#define EACH(i, count) UNROLLED for (size_t i = 0; i < (count); i++)
+INLINE void add_outer(tile sum, const float *a, size_t a_row, const float *b,
+                      size_t rows, size_t vectors)
+{
+    vec row[VECTORS];
+    EACH (j, vectors)
+        row[j] = load(b + j * LANES);
+    EACH (i, rows)
+        EACH (j, vectors)
+            sum[i][j] += a[i * a_row] * row[j];
+}
 
 INLINE void sum_tile(tile sum, const band *t, const float *b, size_t rows,
                      size_t vectors)
@@ -56,18 +57,16 @@ INLINE void sum_tile(tile sum, const band *t, const float *b, size_t rows,
         EACH (j, vectors)
             sum[i][j] = (vec){0};
 
-    const float *a = t->a, *end = b + t->depth * t->ldb;
+    const float *a = t->a;
     size_t a_row = t->a_row, a_step = t->a_step, ldb = t->ldb;
-    do {
-        vec row[VECTORS];
-        EACH (j, vectors)
-            row[j] = load(b + j * LANES);
-        EACH (i, rows)
-            EACH (j, vectors)
-                sum[i][j] += a[i * a_row] * row[j];
-        a += a_step;
-        b += ldb;
-    } while (b != end);
+    for (size_t pairs = t->depth / 2; pairs > 0; pairs--)
+        EACH (turn, 2) {
+            add_outer(sum, a, a_row, b, rows, vectors);
+            a += a_step;
+            b += ldb;
+        }
+    if (t->depth % 2)
+        add_outer(sum, a, a_row, b, rows, vectors);
 }
 
 /* The last vector of each row has only `last` lanes. */
@@ -182,7 +181,7 @@ static size_t even_part(size_t total, size_t limit)
 
 static bool reads_in_place(const rf_gemm *g)
 {
-    return !g->transpose_b && g->m <= IN_PLACE_ROWS;
+    return !g->transpose_b && (g->m <= IN_PLACE_ROWS || g->k * g->n <= CACHED);
 }
 
 /* Adds the product over rows [p, p + depth) and columns [j, j + cols) of b. */
@@ -233,10 +232,24 @@ static void multiply_block(const rf_gemm *g, float *workspace, size_t p,
     }
 }
 
+/* Packing b costs more the thinner a side is, and the reduction that ends each
+ * dot product the shorter the rows are. */
+static bool suits_dots(const rf_gemm *g)
+{
+    size_t thin = rf_min(g->m, g->n);
+    return g->transpose_b && !g->transpose_a && g->k >= 8 * LANES &&
+           thin <= 8 * LANES && 4 * thin <= g->k;
+}
+
 void RF_FOR_ISA(rf_gemm)(const rf_gemm *g, float *workspace)
 {
-    size_t depth = even_part(
-        g->k, reads_in_place(g) && g->n >= LONG_ROW ? STREAMS : DEPTH);
+    if (suits_dots(g)) {
+        RF_FOR_ISA(rf_dots)(g);
+        return;
+    }
+    bool streams = (reads_in_place(g) && g->n >= LONG_ROW) ||
+                   (g->transpose_a && g->m * g->n <= 2 * CACHED);
+    size_t depth = even_part(g->k, streams ? STREAMS : DEPTH);
     size_t cols =
         even_part(rf_ceil_div(g->n, PANEL), BLOCK / (depth * PANEL)) * PANEL;
     for (size_t p = 0; p < g->k; p += depth)

@@ -15,16 +15,34 @@
 #define LANES ((size_t)RF_LANES)
 _Static_assert(RF_LANES <= RF_SLACK, "a vector may overrun by all but a lane");
 
+/* Whether there are 32 vector registers, and not 16. */
+#if RF_LANES == 16 || defined(__aarch64__)
+#define RF_WIDE_FILE 1
+#else
+#define RF_WIDE_FILE 0
+#endif
+
 /* RF_FOR_ISA(rf_gemm) is rf_gemm_avx2, and so on. */
 #define RF_PASTE(name, isa) name##_##isa
 #define RF_EXPAND_AND_PASTE(name, isa) RF_PASTE(name, isa)
 #define RF_FOR_ISA(name) RF_EXPAND_AND_PASTE(name, RF_ISA)
 
 void RF_FOR_ISA(rf_gemm)(const rf_gemm *g, float *workspace);
+void RF_FOR_ISA(rf_dots)(const rf_gemm *g); /* only with transpose_b alone */
 void RF_FOR_ISA(rf_unfold)(float *patches, const float *image,
                            const rf_window *w, float *padded);
 void RF_FOR_ISA(rf_fold)(float *image, const float *patches, const rf_window *w,
                          bool accumulate);
+void RF_FOR_ISA(rf_windows_to_planes)(float *planes, const float *images,
+                                      const rf_tiles *t);
+void RF_FOR_ISA(rf_blocks_to_planes)(float *planes, const float *images,
+                                     const rf_tiles *t);
+void RF_FOR_ISA(rf_planes_to_blocks)(float *images, const float *planes,
+                                     const rf_tiles *shared, bool accumulate);
+void RF_FOR_ISA(rf_taps_to_planes)(float *planes, const float *taps,
+                                   size_t count, bool reversed);
+void RF_FOR_ISA(rf_planes_to_taps)(float *taps, const float *planes,
+                                   size_t count);
 void RF_FOR_ISA(rf_norm_forward)(const rf_norm *n);
 void RF_FOR_ISA(rf_norm_backward)(const rf_norm_gradients *g, const rf_norm *n);
 
@@ -39,6 +57,18 @@ void RF_FOR_ISA(rf_softmax_backward)(float *gradient, const rf_softmax *s);
 
 /* For functions whose constant arguments must reach their loops. */
 #define INLINE static inline __attribute__((always_inline))
+
+/* With the sanitisers' checks in them, the widest tiles take minutes to build.
+ */
+#if defined(__SANITIZE_ADDRESS__) && RF_LANES == 16
+#define UNROLLED
+#else
+#define UNROLLED _Pragma("GCC unroll 8")
+#endif
+
+/* A loop that is written out, so that what it indexes can stay in registers. */
+/* NOLINTNEXTLINE(bugprone-macro-parentheses): `i` is being declared */
+#define EACH(i, count) UNROLLED for (size_t i = 0; i < (count); i++)
 
 typedef float vec
     __attribute__((vector_size(4 * RF_LANES), aligned(4), may_alias));
