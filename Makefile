@@ -3,7 +3,7 @@
 # make test     the whole suite; T=WORD runs the tests whose names hold WORD
 # make sanitize the suite under AddressSanitizer and UBSan
 # make lint     formatting, static analysis, types, and warnings as errors
-# make bench    speed beside PyTorch, and the server under load
+# make bench    speed and memory beside the peers; PARTS=NAMES runs only some
 # make accuracy the accuracy table of docs/results.md
 # make experiments CIFAR=PATH  the studies of docs/experiments.md
 # make bench-ranks  two MPI ranks beside one process
@@ -140,7 +140,8 @@ sanitize:
 
 C_FOLDERS := core backends backends/mpi formats nn nn/kernels nn/kernels/vector spectral \
              sampling aggregation transport include client client/examples server \
-             server/engine server/http server/onnx cli tests tests/support tests/fuzz bench
+             server/engine server/http server/onnx cli tests tests/support tests/fuzz bench \
+             bench/ledger
 C_FILES := $(wildcard $(C_FOLDERS:%=%/*.c))
 H_FILES := $(wildcard $(C_FOLDERS:%=%/*.h))
 
@@ -165,10 +166,14 @@ format: | setup-lint setup-python
 $(BUILD)/bench/bench: $(call objects,bench/*.c) $(ARCHIVES)
 	$(call say,LD) $(LINK) $^ $(LIBS) -o $@
 
+$(BUILD)/obj/bench/peak.o: COMPILE += -ffp-contract=fast
+
+$(BUILD)/bench/ledger.so: $(BUILD)/obj/bench/ledger/ledger.o
+	$(call say,LD) $(LINK) -shared $^ -o $@
+
 .PHONY: bench bench-ranks bench-finetune accuracy
-bench: $(BUILD)/bench/bench $(BUILD)/refract | setup-python
-	@missed=0; .venv/bin/python -m bench.compare $< || missed=1; echo; \
-	    .venv/bin/python -m bench.serving $(BUILD)/refract && exit $$missed
+bench: $(BUILD)/bench/bench $(BUILD)/bench/ledger.so $(BUILD)/refract examples | setup-data setup-peers
+	@.venv/bin/python -m bench $(BUILD) $(PARTS)
 
 bench-ranks: $(BUILD)/refract $(BUILD)/librefract-mpi.so | setup-python
 	.venv/bin/python -m bench.ranks $<
@@ -186,10 +191,10 @@ accuracy: $(BUILD)/refract | setup-data
 
 # ---- Set-up -----------------------------------------------------------------
 
-.PHONY: setup-build setup-data setup-lint setup-python docs clean
+.PHONY: setup-build setup-data setup-lint setup-peers setup-python docs clean
 setup-build:
 	@scripts/setup.sh build
-setup-data setup-lint setup-python: setup-%: setup-build
+setup-data setup-lint setup-peers setup-python: setup-%: setup-build
 	@scripts/setup.sh $*
 
 docs: $(BUILD)/refract

@@ -35,7 +35,7 @@ float rf_moment_start(const rf_server_optimizer *optimizer, size_t which)
 typedef struct {
     const rf_change *changes;
     const rf_server_optimizer *optimizer;
-    bool *restarts; /* by change, under RF_MUON */
+    rf_stride *strides; /* by change, under RF_MUON */
 } stepping;
 
 /* ---- Value by value ------------------------------------------------------ */
@@ -93,28 +93,44 @@ typedef struct {
 
 static verdict judge(const rf_change *c)
 {
+    enum { WAYS = 8 }; /* partial sums, which the compiler keeps in vectors */
     const float *w = c->tensor->data, *m = c->moments[0].data;
     size_t count = rf_tensor_values(c->tensor, 0);
-    double along = 0, squares = 0;
-    for (size_t i = 0; i < count; i++) {
-        double change = (double)w[i] - c->before[i];
-        along += change * m[i];
-        squares += change * change;
+    double along[WAYS] = {0}, squares[WAYS] = {0};
+    for (size_t first = 0; first < count; first += WAYS)
+        for (size_t i = 0; i < rf_min(WAYS, count - first); i++) {
+            double change = (double)w[first + i] - c->before[first + i];
+            along[i] += change * m[first + i];
+            squares[i] += change * change;
+        }
+    for (size_t i = 1; i < WAYS; i++) {
+        along[0] += along[i];
+        squares[0] += squares[i];
     }
-    return (verdict){squares > LEAP * LEAP * rf_sum_squares(c->before, count),
-                     along > 0};
+    return (verdict){squares[0] >
+                         LEAP * LEAP * rf_sum_squares(c->before, count),
+                     along[0] > 0};
 }
 
-/* Leaves Nesterov's direction in the tensor, or after a leap the fold's result.
- */
+/* Whitening shortens a matrix's few steep directions, which is what lets its
+ * rate pass 1. Any other tensor would oscillate. */
+static double rate_of(const rf_change *c, const rf_server_optimizer *o)
+{
+    double rate = fmin(o->rate, 1);
+    return rf_whitens(c->tensor)
+               ? rate + (o->rate - rate) * exp2(-(double)*caution_of(c))
+               : rate;
+}
+
+/* Puts the tensor back as it was, and Nesterov's direction where it was kept.
+ * After a leap there is no stride, and the fold's result stands. */
 static rf_status aim(void *context, size_t job, size_t worker, rf_error *err)
 {
     const stepping *s = context;
     const rf_change *c = &s->changes[job];
     size_t count = rf_tensor_values(c->tensor, 0);
-    float *w = c->tensor->data, *m = c->moments[0].data;
+    float *w = c->tensor->data, *m = c->moments[0].data, *before = c->before;
     verdict v = rf_whitens(c->tensor) ? judge(c) : (verdict){0};
-    s->restarts[job] = v.leaps;
     if (v.leaps) {
         memset(m, 0, count * sizeof *m);
         *caution_of(c) = fminf(*caution_of(c) + 1, MOST_CAUTION);
@@ -122,44 +138,26 @@ static rf_status aim(void *context, size_t job, size_t worker, rf_error *err)
     }
     if (v.agrees)
         *caution_of(c) = fmaxf(*caution_of(c) - RECOVERY, 0);
-    double beta = s->optimizer->momentum;
+    float beta = (float)s->optimizer->momentum;
     for (size_t i = 0; i < count; i++) {
-        double change = (double)w[i] - c->before[i];
-        m[i] = (float)(beta * m[i] + change);
-        w[i] = (float)(change + beta * m[i]);
+        float change = w[i] - before[i];
+        w[i] = before[i];
+        m[i] = beta * m[i] + change;
+        before[i] = change + beta * m[i];
     }
+    s->strides[job] = (rf_stride){c->tensor, before, rate_of(c, s->optimizer)};
     return RF_OK;
 }
 
-/* Whitening shortens a matrix's few steep directions, which is what lets its
- * rate pass 1. Any other tensor would oscillate. */
-static rf_status advance(void *context, size_t job, size_t worker,
-                         rf_error *err)
-{
-    const stepping *s = context;
-    const rf_change *c = &s->changes[job];
-    if (s->restarts[job])
-        return RF_OK;
-    double rate = fmin(s->optimizer->rate, 1);
-    if (rf_whitens(c->tensor))
-        rate += (s->optimizer->rate - rate) * exp2(-(double)*caution_of(c));
-    float *w = c->tensor->data;
-    for (size_t i = 0, n = rf_tensor_values(c->tensor, 0); i < n; i++)
-        w[i] = (float)(c->before[i] + rate * w[i]);
-    return RF_OK;
-}
-
-static rf_status step_muon(stepping *s, size_t count,
-                           const rf_tensor **directions,
-                           const rf_backend *backend, rf_error *err)
+static rf_status step_muon(stepping *s, size_t count, const rf_backend *backend,
+                           rf_error *err)
 {
     RF_TRY(rf_pool_run(backend->pool, count, aim, s, err));
     size_t aimed = 0;
     for (size_t i = 0; i < count; i++)
-        if (!s->restarts[i])
-            directions[aimed++] = s->changes[i].tensor;
-    RF_TRY(rf_whiten(directions, aimed, backend, err));
-    return rf_pool_run(backend->pool, count, advance, s, err);
+        if (s->strides[i].tensor)
+            s->strides[aimed++] = s->strides[i];
+    return rf_add_whitened(s->strides, aimed, backend, err);
 }
 
 rf_status rf_server_step(const rf_change *changes, size_t count,
@@ -170,12 +168,9 @@ rf_status rf_server_step(const rf_change *changes, size_t count,
     if (optimizer->kind != RF_MUON)
         return rf_pool_run(backend->pool, count, step_values, &s, err);
 
-    const rf_tensor **directions = rf_malloc(count, sizeof(rf_tensor *));
-    s.restarts = rf_malloc(count, sizeof *s.restarts);
-    rf_status st = directions && s.restarts
-                       ? step_muon(&s, count, directions, backend, err)
-                       : rf_fail_nomem(err);
-    free(directions);
-    free(s.restarts);
+    s.strides = rf_calloc(count, sizeof *s.strides);
+    rf_status st =
+        s.strides ? step_muon(&s, count, backend, err) : rf_fail_nomem(err);
+    free(s.strides);
     return st;
 }

@@ -38,7 +38,7 @@ typedef struct {
     float *before;
 } rf_change;
 
-/* Changes the tensors and their moments, on the host. */
+/* Changes the tensors and their moments, on the host, and spoils `before`. */
 rf_status rf_server_step(const rf_change *changes, size_t count,
                          const rf_server_optimizer *optimizer,
                          const rf_backend *backend, rf_error *err);

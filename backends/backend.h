@@ -12,6 +12,7 @@
 
 typedef struct rf_backend rf_backend;
 typedef struct rf_buffer rf_buffer;
+typedef struct rf_reduction rf_reduction;
 
 /* c = alpha op(a) op(b) + beta c, with c (m, n), op(a) (m, k) and op(b)
  * (k, n). With beta == 0, c is not read. */
@@ -33,6 +34,10 @@ typedef struct {
     size_t rows, cols, count;
     double *values;     /* (count), on the host */
     rf_buffer *vectors; /* (count, min(rows, cols)) */
+
+    /* A back end that has gram_vectors also takes a job without `vectors`. It
+     * leaves here what that will need, to be freed whatever the outcome. */
+    rf_reduction **reduction;
 } rf_gram_svd;
 
 /* Replaces the rows of a (rows, cols), rows <= cols, with orthogonal ones of
@@ -75,6 +80,15 @@ struct rf_backend {
      * where there is no such solver. */
     rf_status (*polar_svd)(const rf_backend *self, rf_gram_svd *jobs,
                            size_t count, rf_error *err);
+
+    /* The leading vectors of jobs that have a reduction, on the host too; or
+     * NULL. */
+    rf_status (*gram_vectors)(const rf_backend *self, rf_gram_svd *jobs,
+                              size_t count, rf_error *err);
+
+    /* Copies of it whose `pool` is NULL may be called by many threads at once.
+     */
+    bool reentrant;
 };
 
 /* Plain loops in double. Its buffers are copies, as a GPU's are, so a missing

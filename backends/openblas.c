@@ -2,10 +2,10 @@
  * result never depends on how many threads there are. */
 #include <cblas.h>
 #include <lapacke.h>
-#include <math.h>
 #include <strings.h>
 #include <unistd.h>
 
+#include "backends/eigen.h"
 #include "backends/host_buffer.h"
 #include "core/memory.h"
 
@@ -37,68 +37,22 @@ static rf_status multiply(const rf_backend *self, rf_product *jobs,
     return rf_pool_run(self->pool, count, multiply_one, jobs, err);
 }
 
-/* How much of the longer side is widened to float64 at a time. */
-#define STRIP 256
-
-/* Adds up the lower triangle of the column-major Gram matrix g (n, n), using
- * `strip` (n * STRIP) so that no float64 copy of the layer is ever held. */
-static void accumulate_gram(double *g, double *strip, const rf_gram_svd *job)
-{
-    bool tall = job->rows > job->cols;
-    size_t n = rf_min(job->rows, job->cols), m = rf_max(job->rows, job->cols);
-    for (size_t start = 0; start < m; start += STRIP) {
-        size_t k = rf_min(STRIP, m - start);
-        size_t rows = tall ? k : n, cols = tall ? n : k;
-        const float *a = job->a->values + (tall ? start * n : start);
-        for (size_t i = 0; i < rows; i++)
-            for (size_t j = 0; j < cols; j++)
-                strip[i * cols + j] = a[i * job->cols + j];
-        cblas_dsyrk(CblasColMajor, CblasLower, tall ? CblasNoTrans : CblasTrans,
-                    (int)n, (int)k, 1, strip, (int)cols, start ? 1 : 0, g,
-                    (int)n);
-    }
-}
-
 static rf_status gram_svd_one(void *jobs, size_t index, size_t worker,
                               rf_error *err)
 {
-    const rf_gram_svd *job = (rf_gram_svd *)jobs + index;
-    size_t n = rf_min(job->rows, job->cols);
-    /* dsyevd's stated minimum, and room for it to work in blocks. */
-    size_t work_count = 1 + 6 * n + 2 * n * n + STRIP * n + 8192;
-    size_t iwork_count = 3 + 5 * n;
-    double *g = rf_malloc(n * n, sizeof *g);
-    double *eigenvalues = rf_malloc(n, sizeof *eigenvalues);
-    double *work = rf_malloc(work_count, sizeof *work);
-    lapack_int *iwork = rf_malloc(iwork_count, sizeof *iwork);
-    rf_status st = RF_OK;
-    if (!g || !eigenvalues || !work || !iwork) {
-        st = rf_fail_nomem(err);
-        goto done;
-    }
+    return rf_eigen_solve((rf_gram_svd *)jobs + index, err);
+}
 
-    accumulate_gram(g, work, job);
-    lapack_int info = LAPACKE_dsyevd_work(
-        LAPACK_COL_MAJOR, 'V', 'L', (int)n, g, (int)n, eigenvalues, work,
-        (int)work_count, iwork, (int)iwork_count);
-    if (info != 0) {
-        st = rf_fail(err, RF_ENUMERIC,
-                     "tensor '%s': LAPACK's dsyevd failed with info %d",
-                     job->name, info);
-        goto done;
-    }
-    for (size_t i = 0; i < job->count; i++) {
-        size_t from = n - 1 - i; /* LAPACK's order ascends */
-        job->values[i] = sqrt(fmax(eigenvalues[from], 0));
-        for (size_t j = 0; j < n; j++)
-            job->vectors->values[i * n + j] = (float)g[from * n + j];
-    }
-done:
-    free(g);
-    free(eigenvalues);
-    free(work);
-    free(iwork);
-    return st;
+static rf_status gram_vectors_one(void *jobs, size_t index, size_t worker,
+                                  rf_error *err)
+{
+    return rf_eigen_resume((rf_gram_svd *)jobs + index, err);
+}
+
+static rf_status gram_vectors(const rf_backend *self, rf_gram_svd *jobs,
+                              size_t count, rf_error *err)
+{
+    return rf_pool_run(self->pool, count, gram_vectors_one, jobs, err);
 }
 
 static rf_status gram_svd(const rf_backend *self, rf_gram_svd *jobs,
@@ -146,6 +100,7 @@ rf_backend rf_backend_openblas(rf_pool *pool)
     backend.buffer_create = buffer_create;
     backend.multiply = multiply;
     backend.gram_svd = gram_svd;
+    backend.gram_vectors = gram_vectors;
     backend.orthogonalize = orthogonalize;
     return backend;
 }

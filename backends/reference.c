@@ -205,6 +205,7 @@ rf_backend rf_backend_reference(rf_pool *pool)
         .push = push,
         .pull = pull,
         .multiply = multiply,
+        .reentrant = true,
         .gram_svd = gram_svd,
         .orthogonalize = orthogonalize,
     };

@@ -1,13 +1,16 @@
-/* Refract's side of `make bench`: sets one piece of work up on one thread, and
- * then, for each line of input, does it that many times and prints the seconds
- * that one took. compare.py takes turns between this and PyTorch. */
+/* Refract's side of bench/compare.py: sets a model and its shards up on one
+ * thread, and then, for each line "WORK TIMES" of input, does that work so many
+ * times and prints the seconds that one took. */
+#include <math.h>
 #include <stdio.h>
+#include <string.h>
 
+#include "bench/peak.h"
 #include "core/clock.h"
 #include "core/memory.h"
 #include "formats/checkpoint.h"
 #include "nn/train.h"
-#include "sampling/fleet.h"
+#include "sampling/deal.h"
 #include "server/engine.h"
 #include "spectral/select.h"
 
@@ -18,10 +21,15 @@ typedef struct {
     rf_network network;
     rf_model *model, *shards[CLIENTS];
     rf_engine *engine;
+    rf_member *members;
     rf_plan *plan;
     rf_dataset *data;
     rf_trainer *trainer;
 } fixture;
+
+/* The default method's way to shards. */
+static const rf_settings leading = {.strategy = RF_TOP_N,
+                                    .budget = RF_BUDGET_SPECTRAL};
 
 static const rf_settings settings = {
     .strategy = RF_COLLECTIVE,
@@ -60,64 +68,92 @@ static rf_status hand_over(const fixture *f, const char *folder, rf_error *err)
     return RF_OK;
 }
 
-static rf_status set_up(fixture *f, const char *model, const char *input,
-                        const char *keep, rf_error *err)
+static rf_status make_shards(fixture *f, const rf_settings *how, rf_error *err)
 {
-    rf_pool *pool;
-    RF_TRY(rf_pool_create(&pool, 1, err));
-    f->backend = rf_backend_openblas(pool);
+    rf_plan_destroy(f->plan);
+    RF_TRY(
+        rf_engine_deal(&f->plan, f->engine, how, 1, f->members, CLIENTS, err));
+    for (size_t c = 0; c < CLIENTS; c++) {
+        rf_model_destroy(f->shards[c]);
+        RF_TRY(rf_shard_create(&f->shards[c], f->plan, f->model, c, err));
+    }
+    return RF_OK;
+}
+
+/* A checkpoint has all its matrices factorised, and is not trained. */
+static rf_status make_model(fixture *f, const char *model, const char *input,
+                            rf_error *err)
+{
+    if (!rf_builtin_text(model)) {
+        RF_TRY(rf_checkpoint_read(&f->model, model, err));
+        return rf_select_factors(
+            f->model, &(rf_selection){.factorize = {(char *[]){"*"}, 1}}, err);
+    }
     rf_sizing sizing = {.classes = CLASSES, .width = 1};
     RF_TRY(rf_extent_parse(&sizing.input, input, err));
     RF_TRY(rf_architecture_read(&f->network.graph, model, sizing, err));
     RF_TRY(rf_network_initialize(&f->model, &f->network.graph, 1, err));
-    RF_TRY(
-        rf_select_factors(f->model, &(rf_selection){.dense_layers = 1}, err));
+    RF_TRY(make_data(f, sizing.input, err));
+    return rf_select_factors(f->model, &(rf_selection){.dense_layers = 1}, err);
+}
+
+static rf_status set_up(fixture *f, const char *keep, rf_error *err)
+{
+    f->backend = rf_backend_openblas(NULL);
     RF_TRY(rf_engine_create(&f->engine, f->model,
                             &(rf_post){&f->backend, &rf_collectives_single},
                             err));
-
     rf_fleet fleet;
-    rf_member *members;
     RF_TRY(rf_fleet_parse(&fleet, keep, err));
-    RF_TRY(rf_fleet_enlist(&members, &fleet, CLIENTS, err));
-    rf_status st = rf_engine_deal(&f->plan, f->engine, &settings, 1, members,
-                                  CLIENTS, err);
-    free(members);
-    for (size_t c = 0; st == RF_OK && c < CLIENTS; c++)
-        st = rf_shard_create(&f->shards[c], f->plan, f->model, c, err);
-    RF_TRY(st);
-    RF_TRY(make_data(f, sizing.input, err));
-    return rf_trainer_create(&f->trainer, &f->network, f->shards[0],
-                             &settings.recipe, NULL, err);
+    RF_TRY(rf_fleet_enlist(&f->members, &fleet, CLIENTS, err));
+    return make_shards(f, &settings, err);
 }
 
-/* Every term with both of its factors, as the peer computes; a round needs the
- * second factor of only the sampled ones. */
-static rf_status decompose_layer(fixture *f, size_t layer, rf_error *err)
+/* ---- The works ----------------------------------------------------------- */
+
+static rf_status shards(fixture *f, rf_error *err)
 {
-    const rf_tensor *t = &f->model->tensors[layer];
-    rf_spectrum spectrum = {t, f->engine->weights[layer].buffer,
-                            rf_tensor_side(t)};
-    rf_terms terms = {0};
-    rf_status st = rf_svd_exact(&spectrum, 1, &f->backend, err);
+    return make_shards(f, &leading, err);
+}
+
+static rf_status sampled_shards(fixture *f, rf_error *err)
+{
+    return make_shards(f, &settings, err);
+}
+
+/* The first tensor's draws alone, from values that fall as a power. */
+static rf_status sample(fixture *f, rf_error *err)
+{
+    const rf_tensor *t = f->model->tensors;
+    size_t side = rf_tensor_side(t);
+    double *values = rf_malloc(side, sizeof *values);
+    for (size_t i = 0; values && i < side; i++)
+        values[i] = 1 / sqrt((double)i + 1);
+    rf_dealer dealer = {RF_COLLECTIVE, RF_CONDITIONAL_POISSON,
+                        .members = f->members, .member_count = CLIENTS};
+    rf_plan *plan = NULL;
+    rf_status st =
+        values ? rf_plan_create(&plan, f->model, f->members, CLIENTS, err)
+               : rf_fail_nomem(err);
     if (st == RF_OK)
-        st = rf_terms_reserve(&terms, t, spectrum.count, err);
-    for (size_t i = 0; i < terms.count; i++)
-        terms.index[i] = (int32_t)i;
-    if (st == RF_OK)
-        st = rf_svd_terms((rf_terms *[]){&terms}, &spectrum, 1, &f->backend,
-                          err);
-    rf_terms_clear(&terms);
-    rf_spectrum_clear(&spectrum, &f->backend);
+        st = rf_deal_layer(plan->layers, &dealer, t, values, side, err);
+    rf_plan_destroy(plan);
+    free(values);
     return st;
 }
 
-static rf_status decompose(fixture *f, rf_error *err)
+/* As many operations as the products of `aggregate` have. */
+static rf_status peak(fixture *f, rf_error *err)
 {
-    for (size_t i = 0; i < f->model->count; i++)
-        if (f->model->tensors[i].role == RF_ROLE_FACTOR)
-            RF_TRY(decompose_layer(f, i, err));
-    return RF_OK;
+    double operations = 0;
+    for (size_t c = 0; c < CLIENTS; c++)
+        for (size_t i = 0; i < f->model->count; i++)
+            operations +=
+                2 * (double)(f->shards[c]->tensors[i].terms *
+                             rf_tensor_values(&f->model->tensors[i], 0));
+    return multiply_and_add(operations) > 0
+               ? RF_OK
+               : rf_fail(err, RF_ENUMERIC, "the sums are wrong");
 }
 
 static rf_status aggregate(fixture *f, rf_error *err)
@@ -135,34 +171,44 @@ static rf_status aggregate(fixture *f, rf_error *err)
 
 static rf_status step(fixture *f, rf_error *err)
 {
+    if (!f->trainer)
+        RF_TRY(rf_trainer_create(&f->trainer, &f->network, f->shards[0],
+                                 &settings.recipe, NULL, err));
     double loss;
     return rf_trainer_step(&loss, f->trainer,
                            &(rf_examples){f->data, NULL, BATCH}, NULL, err);
 }
 
+static rf_status obey(fixture *f, char *line, rf_error *err)
+{
+    static const char *const names[] = {"shards",    "sampled-shards", "sample",
+                                        "aggregate", "peak",           "step",
+                                        NULL};
+    static rf_status (*const works[])(fixture *, rf_error *) = {
+        shards, sampled_shards, sample, aggregate, peak, step};
+    int work = rf_word_index(names, strsep(&line, " "));
+    if (work < 0 || !line)
+        return rf_fail(err, RF_EINVAL,
+                       "a line is a work and its number of times");
+    unsigned long times = strtoul(line, NULL, 10);
+    double started_s = rf_clock_seconds();
+    for (unsigned long i = 0; i < times; i++)
+        RF_TRY(works[work](f, err));
+    printf("%.9f\n", (rf_clock_seconds() - started_s) / (double)times);
+    return RF_OK;
+}
+
 static rf_status serve(fixture *f, int argc, char **argv, rf_error *err)
 {
-    static const char *const names[] = {"svd", "aggregate", "step", NULL};
-    static rf_status (*const works[])(fixture *, rf_error *) = {
-        decompose, aggregate, step};
-    int work = argc == 6 ? rf_word_index(names, argv[1]) : -1;
-    if (work < 0)
-        return rf_fail(
-            err, RF_EINVAL,
-            "usage: bench svd|aggregate|step MODEL CxHxW KEEP FOLDER");
-    RF_TRY(set_up(f, argv[2], argv[3], argv[4], err));
-    RF_TRY(hand_over(f, argv[5], err));
-    printf("%s kernels, OpenBLAS for %s\n", f->trainer->pass.kernels->name,
+    if (argc != 5)
+        return rf_fail(err, RF_EINVAL, "usage: bench MODEL CxHxW KEEP FOLDER");
+    RF_TRY(make_model(f, argv[1], argv[2], err));
+    RF_TRY(set_up(f, argv[3], err));
+    RF_TRY(hand_over(f, argv[4], err));
+    printf("%s kernels, OpenBLAS for %s\n", rf_kernels_available(0)->name,
            rf_openblas_kernel());
-
-    for (char line[32];
-         fflush(stdout) == 0 && fgets(line, sizeof line, stdin);) {
-        unsigned long times = strtoul(line, NULL, 10);
-        double started_s = rf_clock_seconds();
-        for (unsigned long i = 0; i < times; i++)
-            RF_TRY(works[work](f, err));
-        printf("%.9f\n", (rf_clock_seconds() - started_s) / (double)times);
-    }
+    for (char line[64]; fflush(stdout) == 0 && fgets(line, sizeof line, stdin);)
+        RF_TRY(obey(f, line, err));
     return RF_OK;
 }
 

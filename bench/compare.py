@@ -1,4 +1,4 @@
-"""`make bench`: Refract beside PyTorch, taking turns on one core."""
+"""Refract beside PyTorch, taking turns on one core: keep 0.1, 10 clients, batch 32."""
 
 import os
 import statistics
@@ -6,119 +6,138 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
+import numpy as np
 import torch
+from safetensors.numpy import save_file
 
+from bench.figures import Figure, median_of, speed_up
 from bench.peers import Ways, fold_by, matmul_and_add, stacked_product, step, svd_of
-from examples.torch_models import Shape
+from bench.ranks import write_gpt2
+from bench.rivals.recipe import TUNED
 
-TURNS = 15
-
-# Without these glibc gives PyTorch's buffers back after every step, and it
-# spends much of the next in page faults. They are read only at start-up.
-TUNED = {
-    "MALLOC_TRIM_THRESHOLD_": "4000000000",
-    "MALLOC_MMAP_THRESHOLD_": "4000000000",
-    "OMP_NUM_THREADS": "1",
-}
 SHAPES = {"resnet18": (3, 32, 32), "cnn": (1, 28, 28)}
 
-
-@dataclass
-class Contest:
-    title: str
-    work: str
-    model: str
-    peer: Callable[[Path, str, Shape], Ways]
-    repeats: int
-    target: float | None
+Timer = Callable[[int], float]  # the seconds of one of so many repeats
 
 
-# A contest without a target is against a hand-tuned use of PyTorch.
-CONTESTS = [
-    Contest("ResNet-18 SVDs", "svd", "resnet18", svd_of(transposed=False), 1, 3),
-    Contest("ResNet-18 SVDs", "svd", "resnet18", svd_of(transposed=True), 1, None),
-    Contest("aggregation", "aggregate", "resnet18", fold_by(matmul_and_add), 3, 2),
-    Contest("aggregation", "aggregate", "resnet18", fold_by(stacked_product), 3, None),
-    Contest("ResNet-18 step", "step", "resnet18", step, 2, 1.5),
-    Contest("cnn step", "step", "cnn", step, 100, 2.5),
-]
+class Refract:
+    """The program of bench.c, with a model and ten shards in `folder`."""
+
+    def __init__(self, process: subprocess.Popen[str], folder: Path) -> None:
+        assert process.stdin and process.stdout
+        self._in, self._out, self.folder = process.stdin, process.stdout, folder
+        self.kernels = self._out.readline().strip()
+
+    def timer(self, work: str) -> Timer:
+        def seconds(repeats: int) -> float:
+            print(work, repeats, file=self._in, flush=True)
+            return float(self._out.readline())
+
+        return seconds
 
 
-def seconds_of(work: Callable[[], object], repeats: int) -> float:
-    started = time.perf_counter()
-    for _ in range(repeats):
-        work()
-    return (time.perf_counter() - started) / repeats
+@contextmanager
+def refract(build: Path, model: str | Path, keep: float = 0.1) -> Iterator[Refract]:
+    shape = "x".join(map(str, SHAPES.get(str(model), (1, 1, 1))))
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        subprocess.Popen(
+            [build / "bench/bench", model, shape, str(keep), folder],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+            env={k: v for k, v in os.environ.items() if k not in TUNED},
+        ) as process,
+    ):
+        yield Refract(process, Path(folder))
 
 
-def measure(
-    program: str, contest: Contest, folder: Path
-) -> tuple[str, list[float], dict[str, list[float]]]:
-    """Refract's kernels and times, and the times of each of PyTorch's ways."""
-    shape = SHAPES[contest.model]
-    words = [contest.work, contest.model, "x".join(map(str, shape)), "0.1", str(folder)]
-    untuned = {k: v for k, v in os.environ.items() if k not in TUNED}
-    with subprocess.Popen(
-        [program, *words],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        text=True,
-        env=untuned,
-    ) as refract:
-        assert refract.stdin and refract.stdout
-        kernels = refract.stdout.readline().strip()
-        ways = contest.peer(folder, contest.model, shape)
-        ours: list[float] = []
-        theirs: dict[str, list[float]] = {name: [] for name in ways}
-        for _ in range(1 + TURNS):  # the first turn warms up
-            print(contest.repeats, file=refract.stdin, flush=True)
-            ours.append(float(refract.stdout.readline()))
-            for name, work in ways.items():
-                theirs[name].append(seconds_of(work, contest.repeats))
-    return kernels, ours[1:], {name: times[1:] for name, times in theirs.items()}
+def timers_of(ways: Ways) -> dict[str, Timer]:
+    def timer(work: Callable[[], object]) -> Timer:
+        def seconds(repeats: int) -> float:
+            started = time.perf_counter()
+            for _ in range(repeats):
+                work()
+            return (time.perf_counter() - started) / repeats
+
+        return seconds
+
+    return {name: timer(work) for name, work in ways.items()}
 
 
-def report(contest: Contest, ours: list[float], theirs: dict[str, list[float]]) -> bool:
-    """Prints a row against PyTorch's fastest way; false if it misses its target."""
-    way = min(theirs, key=lambda name: statistics.median(theirs[name]))
-    ratios = [peer / own for peer, own in zip(theirs[way], ours, strict=True)]
-    ratio = statistics.median(ratios)
-    met = contest.target is None or ratio >= contest.target
-    verdict = (
-        f"{contest.target}x {'met' if met else 'MISSED'}" if contest.target else ""
-    )
-    print(
-        f"{contest.title:18}{1e3 * statistics.median(ours):11.2f}"
-        f"{1e3 * statistics.median(theirs[way]):12.2f}"
-        f"{ratio:7.2f}x  {min(ratios):4.2f}-{max(ratios):4.2f}  {verdict:13}{way}",
-        flush=True,
-    )
-    return met
+def take_turns(
+    timers: dict[str, Timer], turns: int, repeats: int = 1, warm: bool = True
+) -> dict[str, list[float]]:
+    rounds = [[t(repeats) for t in timers.values()] for _ in range(warm + turns)]
+    return {name: [x[i] for x in rounds[warm:]] for i, name in enumerate(timers)}
 
 
-def main(program: str, only: str = "") -> int:
+def steps(build: Path) -> Iterator[Figure]:
+    for model, keep, turns, repeats, target in [
+        ("resnet18", 0.1, 15, 1, 1.8),
+        ("resnet18", 0.4, 7, 1, 1.4),
+        ("resnet18", 1, 5, 1, 1),
+        ("cnn", 0.1, 9, 40, 2.5),
+    ]:
+        with refract(build, model, keep) as own:
+            layouts = timers_of(step(own.folder, model, SHAPES[model]))
+            times = take_turns({"own": own.timer("step")} | layouts, turns, repeats)
+        if (model, keep) == ("resnet18", 0.1) and own.kernels.startswith("avx512"):
+            target = 2.3
+        best = min(layouts, key=lambda name: statistics.median(times[name]))
+        title = f"a {model} step at keep {keep}, {best}"
+        yield speed_up(title, times["own"], times[best], target)
+    print(f"  Refract with {own.kernels}; PyTorch {torch.__version__}")
+
+
+def shards(own: Refract, name: str, turns: int, warm: bool) -> Iterator[Figure]:
+    ours = {"own": own.timer("shards"), "sampled": own.timer("sampled-shards")}
+    ways = svd_of(own.folder, transposed=False) | svd_of(own.folder, transposed=True)
+    t = take_turns(ours | timers_of(ways), turns, warm=warm)
+    yield speed_up(f"{name} to ten shards", t["own"], t["as stored"], 6)
+    yield speed_up("  if PyTorch makes each layer tall", t["own"], t["tall"], None)
+    yield speed_up("  under collective", t["sampled"], t["as stored"], None)
+
+
+def aggregation(own: Refract) -> Iterator[Figure]:
+    ways = fold_by(own.folder, matmul_and_add) | fold_by(own.folder, stacked_product)
+    ours = {"own": own.timer("aggregate"), "peak": own.timer("peak")}
+    t = take_turns(ours | timers_of(ways), 15, 2)
+    shares = [100 * peak / x for peak, x in zip(t["peak"], t["own"], strict=True)]
+    yield median_of("aggregation, of the FMA peak", shares, "%", at_least=75)
+    for way in ways:
+        yield speed_up(f"  beside PyTorch's {way}", t["own"], t[way], None)
+
+
+def sampling(build: Path, path: Path) -> Iterator[Figure]:
+    random = np.random.default_rng(0)
+    falling = np.arange(1, 4097, dtype=np.float32) ** -0.5
+    save_file({"h": random.standard_normal((4096, 4096), np.float32) * falling}, path)
+    with refract(build, path) as own:
+        whole = own.timer("sampled-shards")(1)
+        shares = [100 * own.timer("sample")(1) / whole for _ in range(5)]
+    note = f"of the {whole:.1f} s from such a layer to its shards"
+    yield median_of("conditional Poisson at 4,096", shares, "%", under=5, note=note)
+
+
+def figures(build: Path) -> Iterator[Figure]:
     if not TUNED.items() <= os.environ.items():
         os.execve(sys.executable, sys.orig_argv, os.environ | TUNED)
     os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)
 
-    print(f"One core, keep 0.1, 10 clients, batch 32; medians of {TURNS} turns each.\n")
-    columns = "Refract ms  PyTorch ms   ratio  spread     target       PyTorch's way"
-    print(f"{'work':19}{columns}")
-    all_met, kernels = True, ""
-    for contest in CONTESTS:
-        if only in contest.title:
-            with tempfile.TemporaryDirectory() as folder:
-                kernels, ours, theirs = measure(program, contest, Path(folder))
-            all_met &= report(contest, ours, theirs)
-    print(f"\nRefract with {kernels}; PyTorch {torch.__version__}.")
-    return 0 if all_met else 1
-
-
-if __name__ == "__main__":
-    sys.exit(main(*sys.argv[1:]))
+    yield from steps(build)
+    with refract(build, "resnet18") as own:
+        yield from shards(own, "ResNet-18", 7, warm=True)
+        yield from aggregation(own)
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "model.safetensors")
+        write_gpt2(path, embeddings=False)
+        with refract(build, path) as own:
+            yield from shards(own, "GPT-2's 48 matrices", 2, warm=False)
+        yield from sampling(build, path)

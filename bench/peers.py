@@ -24,20 +24,17 @@ def read(folder: Path, name: object) -> Tensors:
     return {key: values.clone() for key, values in tensors.items()}
 
 
-def svd_of(transposed: bool) -> Callable[[Path, str, Shape], Ways]:
-    """LAPACK is much quicker on a tall matrix, which these layers are not."""
+def svd_of(folder: Path, transposed: bool) -> Ways:
+    """LAPACK is much quicker on a tall matrix, which most layers are not."""
+    shard, weights = read(folder, 0), read(folder, "model")
+    layers = [w.flatten(1) for name, w in weights.items() if name not in shard]
 
-    def ways(folder: Path, model: str, shape: Shape) -> Ways:
-        shard, weights = read(folder, 0), read(folder, "model")
-        layers = [w.flatten(1) for name, w in weights.items() if name not in shard]
+    def decompose() -> None:
+        for w in layers:
+            turn = transposed and w.shape[0] < w.shape[1]
+            torch.linalg.svd(w.T if turn else w, full_matrices=False)
 
-        def decompose() -> None:
-            for w in layers:
-                torch.linalg.svd(w.T if transposed else w, full_matrices=False)
-
-        return {"transposed first" if transposed else "as stored": decompose}
-
-    return ways
+    return {"tall" if transposed else "as stored": decompose}
 
 
 def scaled_u(shard: Tensors, name: str) -> Tensor:
@@ -56,22 +53,19 @@ def stacked_product(w: Tensor, name: str, shards: list[Tensors]) -> None:
 
 
 def fold_by(
-    rebuild: Callable[[Tensor, str, list[Tensors]], None],
-) -> Callable[[Path, str, Shape], Ways]:
-    def ways(folder: Path, model: str, shape: Shape) -> Ways:
-        weights = read(folder, "model")
-        shards = [read(folder, client) for client in range(CLIENTS)]
+    folder: Path, rebuild: Callable[[Tensor, str, list[Tensors]], None]
+) -> Ways:
+    weights = read(folder, "model")
+    shards = [read(folder, client) for client in range(CLIENTS)]
 
-        def fold() -> None:
-            for name, w in weights.items():
-                if name in shards[0]:
-                    torch.mean(torch.stack([s[name] for s in shards]), 0, out=w)
-                else:
-                    rebuild(w.flatten(1), name, shards)
+    def fold() -> None:
+        for name, w in weights.items():
+            if name in shards[0]:
+                torch.mean(torch.stack([s[name] for s in shards]), 0, out=w)
+            else:
+                rebuild(w.flatten(1), name, shards)
 
-        return {rebuild.__name__.replace("_", " "): fold}
-
-    return ways
+    return {rebuild.__name__.replace("_", " "): fold}
 
 
 def step(folder: Path, model: str, shape: Shape) -> Ways:

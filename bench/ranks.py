@@ -15,7 +15,8 @@ import numpy as np
 from safetensors.numpy import save_file
 
 from bench.devices import Server, waiting
-from bench.serving import Figure, report, take_tasks
+from bench.figures import Figure, report
+from bench.serving import take_tasks
 
 WIDTH, BLOCKS, TOKENS, POSITIONS = 768, 12, 50257, 1024
 CLIENTS, EXAMPLES, ROUNDS = 10, 32, 2
@@ -32,9 +33,10 @@ class Outcome:
     peak_bytes: int  # of the largest process
 
 
-def write_gpt2(path: Path) -> None:
+def write_gpt2(path: Path, embeddings: bool = True) -> None:
     """GPT-2's matrices, with random values."""
-    shapes = {"wte.weight": (TOKENS, WIDTH), "wpe.weight": (POSITIONS, WIDTH)}
+    tables = {"wte.weight": (TOKENS, WIDTH), "wpe.weight": (POSITIONS, WIDTH)}
+    shapes = tables if embeddings else {}
     for block in range(BLOCKS):
         shapes[f"h.{block}.attn.c_attn.weight"] = (WIDTH, 3 * WIDTH)
         shapes[f"h.{block}.attn.c_proj.weight"] = (WIDTH, WIDTH)

@@ -1,12 +1,12 @@
-"""`make bench`: real servers of ResNet-18 on loopback, held to their targets."""
+"""Real servers of ResNet-18 on loopback: keep 0.1, float32; a KB is 1,000 bytes."""
 
 import statistics
-import sys
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
+from pathlib import Path
 
 from bench.devices import Device, serve, waiting
+from bench.figures import Figure, median_of
 from bench.parking import DEVICES, park
 from examples import wire
 
@@ -14,16 +14,6 @@ SHARDS, PASSES = 40, 7
 SHARD_ROOM = 8 << 20
 ROUNDS = 2
 FEW, MANY = 10, 200
-
-
-@dataclass
-class Figure:
-    title: str
-    value: float
-    unit: str
-    under: float | None = None
-    at_least: float | None = None
-    note: str = ""
 
 
 def take_tasks(devices: list[Device]) -> None:
@@ -99,8 +89,7 @@ def parking(program: str, tls: bool) -> Iterator[Figure]:
 
 
 def rate(title: str, rates: list[float], at_least: float | None) -> Figure:
-    spread = f"{min(rates) / 1e9:.2f}-{max(rates) / 1e9:.2f}, median of {len(rates)}"
-    return Figure(title, statistics.median(rates) / 1e9, "GB/s", None, at_least, spread)
+    return median_of(title, [x / 1e9 for x in rates], "GB/s", at_least=at_least)
 
 
 def transfers(program: str) -> Iterator[Figure]:
@@ -121,33 +110,9 @@ def peaks(program: str) -> Iterator[Figure]:
     yield Figure(f"  more than at {FEW} by", 100 * (many / few - 1), "%", 20)
 
 
-def report(figure: Figure) -> bool:
-    """Prints a row; false if it misses its target."""
-    met, target = True, ""
-    if figure.under is not None:
-        met, target = figure.value < figure.under, f"under {figure.under}"
-    if figure.at_least is not None:
-        met, target = figure.value >= figure.at_least, f"at least {figure.at_least}"
-    verdict = f"{target} {'met' if met else 'MISSED'}" if target else ""
-    row = f"{figure.title:30}{figure.value:8.2f} {figure.unit:6}{verdict:20}"
-    print((row + figure.note).rstrip(), flush=True)
-    return met
-
-
-def main(program: str, only: str = "") -> int:
-    parts = {
-        "parking": parking(program, tls=False),
-        "tls": parking(program, tls=True),
-        "transfers": transfers(program),
-        "peaks": peaks(program),
-    }
-    if only and only not in parts:
-        sys.exit(f"the parts are {', '.join(parts)}")
-    print("Serving ResNet-18 on loopback, keep 0.1, float32; a KB is 1,000 bytes.\n")
-    print(f"{'':30}{'figure':>8}{'':7}target")
-    met = [report(x) for name in parts if only in ("", name) for x in parts[name]]
-    return 0 if all(met) else 1
-
-
-if __name__ == "__main__":
-    sys.exit(main(*sys.argv[1:]))
+def figures(build: Path) -> Iterator[Figure]:
+    program = str(build / "refract")
+    yield from parking(program, tls=False)
+    yield from parking(program, tls=True)
+    yield from transfers(program)
+    yield from peaks(program)

@@ -9,11 +9,14 @@ With `refract shard` and `refract merge` around it, this is a round by hand:
     save_file(shard_tensors(net.net), "trained/shard-0000.safetensors")
 """
 
+import sys
+from pathlib import Path
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from examples.torch_models import Factorised
+from examples.torch_models import Factorised, load
 
 
 class Client:
@@ -62,3 +65,17 @@ def shard_tensors(net: nn.Module) -> dict[str, Tensor]:
             state[f"{name}.weight.v"] = state.pop(f"{name}.v").flatten(1)
             del state[f"{name}.omega"]
     return {name: values.contiguous() for name, values in state.items()}
+
+
+def main(path: str) -> None:
+    """Takes two steps on a shard of ResNet-18, and prints the process's peak."""
+    torch.set_num_threads(1)
+    client = Client(load(path, "resnet18"), rate=0.03)
+    for _ in range(2):
+        client.step(torch.rand(32, 3, 32, 32), torch.randint(10, (32,)))
+    status = Path("/proc/self/status").read_text()
+    print(1024 * int(status.partition("VmHWM:")[2].split()[0]))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

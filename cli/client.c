@@ -234,6 +234,8 @@ static rf_status configure(rf_client_options *c, device *d, rf_error *err)
         c->state_folder = d->state.text;
     }
     c->size = sizeof *c;
+    c->budget_bytes = budgets_least(&o->memory);
+    c->budget_is_process = o->memory.count > 0;
     c->name = d->name;
     c->token = d->token;
     c->insecure = o->access.insecure;

@@ -84,6 +84,18 @@ const command command_table[] = {
      "Each is shown with its class, its state and its latest score on its own "
      "held-out examples.",
      {"runs/c", "runs/c --revoke kitchen"}},
+    {"plan",
+     PLAN,
+     run_plan,
+     "[RUN.yaml]",
+     "work out what a device with so much memory can train",
+     "It chooses the largest keep ratio that fits, and then the largest "
+     "micro-batch, as `client --memory` does. It shows where the memory goes, "
+     "and "
+     "the bytes that a round moves. If nothing fits, it names the smallest "
+     "budget that would.",
+     {"--model resnet18 --input 3x32x32 --classes 10 --memory 64M",
+      "my-run.yaml --keep 0.1,0.2,0.4 --memory 48M --json"}},
     {"data",
      DATA,
      run_data,

@@ -44,10 +44,15 @@ static rf_status add_value(axis *a, const char *value, rf_error *err)
     return rf_strings_add(&a->values, value, err);
 }
 
+static bool is_fleet(const option *row)
+{
+    return strcmp(row->name, "keep") == 0 || strcmp(row->name, "memory") == 0;
+}
+
 /* Commas part values, unless they are within one: a path, a list, a fleet. */
 static bool commas_part(const option *row, const char *text)
 {
-    if (strcmp(row->name, "keep") == 0 || strcmp(row->name, "scaling") == 0)
+    if (is_fleet(row) || strcmp(row->name, "scaling") == 0)
         return !strchr(text, ':');
     return !(row->traits & (IS_PATH | IS_LIST));
 }
@@ -147,7 +152,7 @@ static bool makes_axis(const grid *g, size_t flag)
     size_t times = 0;
     for (size_t i = 0; i < varied->count; i += 2)
         times += strcmp(varied->items[i], name) == 0;
-    bool adds_up = row->traits & IS_LIST && strcmp(name, "keep") != 0;
+    bool adds_up = row->traits & IS_LIST && !is_fleet(row);
     return find_axis(g, name) || (times > 1 && !adds_up) ||
            (commas_part(row, text) && strchr(text, ','));
 }

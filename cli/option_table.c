@@ -6,8 +6,8 @@
 #define DEALING (TRAINING | SHARD)
 #define FOLDING (TRAINING | MERGE)
 #define PARTING (SIMULATE | LAUNCH | CLIENT)
-#define READING (TRAINING | CLIENT | EVAL | DATA | PREDICT)
-#define COMPUTING (SELECTING | MERGE | CLIENT | DOCTOR | DATA)
+#define READING (TRAINING | CLIENT | EVAL | DATA | PREDICT | PLAN)
+#define COMPUTING (SELECTING | MERGE | CLIENT | DOCTOR | DATA | PLAN)
 
 /* clang-format off */
 
@@ -27,10 +27,13 @@ const option option_table[] = {
     {"data", "PATH", NULL, DATA, IS_PATH,
      "the data, in place of the argument",
      as_text, AT(data)},
+    {"data", "PATH", NULL, PLAN, IS_PATH,
+     "data from which to take the shape and the classes",
+     as_text, AT(data)},
     {"test", "PATH", NULL, TRAINING | EVAL | DATA, IS_PATH | MAY_CHANGE,
      "the test set, if it is not found beside the data",
      as_text, AT(test)},
-    {"test-owners", "WHO", NULL, READING & ~PREDICT, IS_LIST,
+    {"test-owners", "WHO", NULL, READING & ~(PREDICT | PLAN), IS_LIST,
      "hold these owners out as the test set: their names, or a share such as "
      "0.25, which --seed picks",
      as_text, AT(test_owners)},
@@ -53,7 +56,7 @@ const option option_table[] = {
     {"input", "CxHxW", "auto", READING & ~PREDICT, 0,
      "the shape of an example; images are stretched to it",
      as_extent, AT(input)},
-    {"classes", "NAMES", NULL, TRAINING | DATA, IS_LIST,
+    {"classes", "NAMES", NULL, TRAINING | DATA | PLAN, IS_LIST,
      "the classes, or their number; by default those of the data",
      as_text, AT(classes)},
     {"scaling", "HOW", NULL, CLIENT, 0,
@@ -74,17 +77,17 @@ const option option_table[] = {
      "the share of the training data to set aside and score",
      as_real, AT(validation), 0, 0.9},
 
-    {"model", "NAME", NULL, TRAINING, 0,
+    {"model", "NAME", NULL, TRAINING | PLAN, 0,
      "mlp, cnn, resnet18, cnn1d, char-transformer or an architecture file; by "
      "default the one that --init records, else one that suits the data",
      as_text, AT(model)},
     {"model", "NAME", NULL, EVAL, 0,
      "the architecture, for a checkpoint that records none",
      as_text, AT(model)},
-    {"width", "FACTOR", "1", TRAINING | EVAL, 0,
+    {"width", "FACTOR", "1", TRAINING | EVAL | PLAN, 0,
      "multiplies the width of the model's hidden layers",
      as_real, AT(width), 0.001, 1000},
-    {"init", "FILE", NULL, TRAINING, IS_PATH,
+    {"init", "FILE", NULL, TRAINING | PLAN, IS_PATH,
      "a checkpoint, a Hugging Face folder or a run's folder to start from",
      as_text, AT(init)},
 
@@ -113,6 +116,9 @@ const option option_table[] = {
     {"per-round", "N", "auto", SIMULATE | LAUNCH, 0,
      "how many clients are picked for each round; auto is 10, or all of fewer",
      as_count, AT(settings.per_round), 1, 1e7},
+    {"per-round", "N", "10", PLAN, 0,
+     "the devices in a round, for the bytes that it moves",
+     as_count, AT(settings.per_round), 1, 1e7},
     {"part", "I/N", NULL, CLIENT, 0,
      "train on part I, from 0, of the data split N ways by --partition and "
      "--seed, under the name client-I",
@@ -138,31 +144,48 @@ const option option_table[] = {
     {"keep", "RATIO", "1", EXPORT, IS_LIST,
      "cut the model to this share of its largest terms; of a fleet, the least",
      as_fleet, AT(fleet)},
+    {"keep", "RATIOS", NULL, PLAN, IS_LIST,
+     "the capacity classes to choose from; by default any ratio",
+     as_fleet, AT(fleet)},
+    {"memory", "SIZE", NULL, CLIENT, IS_LIST,
+     "the most that this process may hold, examples included; it joins the "
+     "largest class that fits, and picks a micro-batch",
+     as_budgets, AT(memory)},
+    {"memory", "SIZE", NULL, PLAN, IS_LIST,
+     "the most that a device's process may hold; of a fleet, the least",
+     as_budgets, AT(memory)},
+    {"memory", "SIZE", NULL, SIMULATE, IS_LIST | NOT_STORED | FEEDS_OTHERS,
+     "what each client may hold, or a fleet such as 32M:60,64M:40; it becomes "
+     "--keep, whose ratios, if given, are the classes to choose from",
+     as_budgets, AT(memory)},
+    {"reserve", "SIZE", "20M", SIMULATE | PLAN, NOT_STORED | FEEDS_OTHERS,
+     "the part of --memory that the program and a device's examples take",
+     as_size, AT(reserve_bytes)},
 
-    {"factorize", "GLOB", NULL, SELECTING, IS_LIST,
+    {"factorize", "GLOB", NULL, SELECTING | PLAN, IS_LIST,
      "factorise the tensors whose names match, in place of the default choice",
      as_text, AT(factorize)},
-    {"dense", "GLOB", NULL, SELECTING, IS_LIST,
+    {"dense", "GLOB", NULL, SELECTING | PLAN, IS_LIST,
      "keep the tensors whose names match whole; wins over --factorize",
      as_text, AT(dense)},
-    {"dense-layers", "K", NULL, SELECTING, 0,
+    {"dense-layers", "K", NULL, SELECTING | PLAN, 0,
      "keep the first K layers whole, and the last; by default 1, or the choice "
      "that the checkpoint records",
      as_count, AT(dense_layers), 0, 1e6},
 
-    {"freeze", "GLOB", NULL, DEALING, IS_LIST,
+    {"freeze", "GLOB", NULL, DEALING | PLAN, IS_LIST,
      "never train the tensors whose names match; a device gets them once",
      as_text, AT(freeze)},
-    {"residual", NULL, "none", DEALING, 0,
+    {"residual", NULL, "none", DEALING | PLAN, 0,
      "frozen also gives clients the rest of each layer, so that a pretrained "
      "model keeps its function",
      as_choice, AT(settings.residual), .choices = rf_residual_names},
 
-    {"strategy", NULL, "auto", DEALING, 0,
+    {"strategy", NULL, "auto", DEALING | PLAN, 0,
      "how likely each term is to be held, and with what multiplier; auto is "
      "top-n under truncated or with a residual, else collective",
      as_choice, AT(settings.strategy), .choices = rf_strategy_names},
-    {"budget", NULL, "auto", TRAINING, 0,
+    {"budget", NULL, "auto", TRAINING | PLAN, 0,
      "how a client's parameters are spread over the layers; auto is spectral "
      "under truncated, and with a residual but no --init",
      as_choice, AT(settings.budget), .choices = rf_budget_names},
@@ -182,7 +205,7 @@ const option option_table[] = {
      "exact; polar, on a GPU; or randomized:F for the leading share F of each "
      "spectrum",
      as_svd, AT(settings.svd)},
-    {"aggregate", NULL, "auto", TRAINING, 0,
+    {"aggregate", NULL, "auto", TRAINING | PLAN, 0,
      "how trained shards become the next model; auto is delta with a residual, "
      "fedhm if a --strategy is named, else truncated",
      as_choice, AT(settings.rule), .choices = rf_rule_names},
@@ -224,10 +247,10 @@ const option option_table[] = {
     {"epochs", "N", "1", TRAINING, 0,
      "passes over a client's examples in each round",
      as_count, AT(settings.recipe.epochs), 1, 1e6},
-    {"batch", "N", "32", TRAINING, 0,
+    {"batch", "N", "32", TRAINING | PLAN, 0,
      "examples in each step",
      as_count, AT(settings.recipe.batch), 1, 1e9},
-    {"micro-batch", "N", "auto", TRAINING, 0,
+    {"micro-batch", "N", "auto", TRAINING | PLAN, 0,
      "examples in memory at once; it changes only the order of sums",
      as_count, AT(settings.recipe.micro_batch), 1, RF_MAX_MICRO_BATCH},
     {"lr", "RATE", "auto", TRAINING, 0,
@@ -280,7 +303,7 @@ const option option_table[] = {
     {"round-interval", "TIME", "0", SERVING, MAY_CHANGE,
      "the least time from the start of one round to that of the next",
      as_time, AT(settings.interval_ms)},
-    {"wire", NULL, "float32", SERVING, 0,
+    {"wire", NULL, "float32", SERVING | PLAN, 0,
      "how values travel",
      as_choice, AT(settings.wire), .choices = rf_wire_names},
     {"recent-models", "N", "3", SERVING, MAY_CHANGE,

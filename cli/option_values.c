@@ -227,3 +227,36 @@ rf_status as_size(void *field, const option *row, const char *text,
                        text);
     return RF_OK;
 }
+
+static rf_status add_budget(budgets *b, char *text, bool with_share,
+                            const option *row, rf_error *err)
+{
+    RF_TRY(rf_fleet_take_share(b->shares, b->count, text, with_share, err));
+    RF_TRY(as_size(&b->bytes[b->count], row, text, err));
+    return b->bytes[b->count++]
+               ? RF_OK
+               : rf_fail(err, RF_EINVAL, "nothing fits in a budget of 0");
+}
+
+rf_status as_budgets(void *field, const option *row, const char *text,
+                     rf_error *err)
+{
+    budgets b = {0};
+    rf_strings items = {0};
+    rf_status st = rf_strings_split(&items, text, ',', err);
+    for (size_t i = 0; st == RF_OK && i < items.count; i++)
+        st =
+            add_budget(&b, items.items[i], strchr(text, ':') != NULL, row, err);
+    rf_strings_clear(&items);
+    if (st == RF_OK)
+        *(budgets *)field = b;
+    return st;
+}
+
+uint64_t budgets_least(const budgets *b)
+{
+    uint64_t least = b->bytes[0];
+    for (size_t i = 1; i < b->count; i++)
+        least = b->bytes[i] < least ? b->bytes[i] : least;
+    return least;
+}

@@ -123,7 +123,7 @@ static rf_status read_flag(options *o, int *at, int argc, char **argv,
 
 static bool takes_checkpoint(const options *o)
 {
-    return !(o->command & (TRAINING | SWEEP | CLIENT | DOCTOR | DATA));
+    return !(o->command & (TRAINING | SWEEP | CLIENT | DOCTOR | DATA | PLAN));
 }
 
 /* Data, and the index of a sharded checkpoint, may be JSON too. */

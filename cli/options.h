@@ -25,6 +25,7 @@ enum {
     DATA = 1 << 13,
     PREDICT = 1 << 14,
     SWEEP = 1 << 15,
+    PLAN = 1 << 16,
 
     SERVING = SERVE | LAUNCH,
     TRAINING = SIMULATE | SERVING,
@@ -45,6 +46,15 @@ typedef enum {
 typedef struct {
     size_t index, count; /* 0 of 0 for the whole */
 } data_part;
+
+/* A fleet by its devices' memory. */
+typedef struct {
+    size_t count;
+    uint64_t bytes[RF_MAX_FLEET_CLASSES];
+    double shares[RF_MAX_FLEET_CLASSES];
+} budgets;
+
+uint64_t budgets_least(const budgets *b); /* 0 if there are none */
 
 typedef struct {
     unsigned command;
@@ -68,6 +78,8 @@ typedef struct {
     rf_scaling scaling;
     rf_partition_scheme partition;
     rf_fleet fleet;
+    budgets memory;
+    uint64_t reserve_bytes;
     bool resume, json, quiet;
 
     rf_access_options access;
@@ -90,9 +102,10 @@ enum {
     IS_PATH = 1 << 0,
     IS_LIST = 1 << 1, /* commas part its items, and repeated flags add up */
     REQUIRED = 1 << 2,
-    MAY_CHANGE = 1 << 3, /* when a run is resumed */
-    NOT_STORED = 1 << 4, /* in run.yaml */
-    FLAG_ONLY = 1 << 5,  /* its key in a run file is another command's */
+    MAY_CHANGE = 1 << 3,   /* when a run is resumed */
+    NOT_STORED = 1 << 4,   /* in run.yaml */
+    FLAG_ONLY = 1 << 5,    /* its key in a run file is another command's */
+    FEEDS_OTHERS = 1 << 6, /* it is not stored, but decides options that are */
 };
 
 typedef struct option option;

@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 #include <time.h>
 
+#include "cli/capacity.h"
 #include "cli/console.h"
 #include "cli/run_file.h"
 #include "core/memory.h"
@@ -216,6 +217,14 @@ static rf_status check_options(const run *r, const options *o, rf_error *err)
                                   : options_check_required(o, err);
 }
 
+static rf_status resolve_memory(workbench *w, rf_error *err)
+{
+    if (!w->options.memory.count)
+        return RF_OK;
+    RF_TRY(capacity_resolve_fleet(w, err));
+    return run_resolve_fleet(&w->options, err);
+}
+
 rf_status run_open(run *r, workbench *w, rf_error *err)
 {
     options *o = &w->options;
@@ -231,12 +240,15 @@ rf_status run_open(run *r, workbench *w, rf_error *err)
     RF_TRY(find_start(r, w, err));
     if (r->has_model) {
         RF_TRY(run_resolve_from_network(o, &w->network, err));
+        RF_TRY(resolve_memory(w, err));
         RF_TRY(run_file_compare(o, &r->stored, err));
     }
     if (!run_has_own_trainer(r))
         RF_TRY(run_read_data(r, w, err));
     RF_TRY(run_resolve_from_network(o, &w->network, err));
     RF_TRY(prepare_model(r, w, err));
+    if (!r->has_model)
+        RF_TRY(resolve_memory(w, err));
     RF_TRY(workbench_start_engine(w, err));
     RF_TRY(start_optimizer(r, w, err));
     if (given_start && !r->has_model)

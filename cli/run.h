@@ -37,6 +37,8 @@ size_t run_absentees(const options *o);
 
 /* Its steps that have files of their own. */
 rf_status run_resolve_method(options *o, rf_error *err);
+rf_status run_resolve_budget(options *o, bool has_start, rf_error *err);
+rf_status run_resolve_fleet(options *o, rf_error *err);
 rf_status run_resolve_settings(options *o, bool has_start, rf_error *err);
 rf_status run_resolve_cohort(options *o, rf_error *err);
 rf_status run_resolve_from_network(options *o, const rf_network *network,

@@ -170,7 +170,9 @@ json_t *run_file_given(const options *o)
     json_t *given = json_object();
     for (const option *row = option_table; row->name; row++) {
         rf_path room;
-        if (is_stored(o, row) && o->origins[row - option_table] >= FROM_FILE)
+        if ((is_stored(o, row) ||
+             (row->commands & o->command && row->traits & FEEDS_OTHERS)) &&
+            o->origins[row - option_table] >= FROM_FILE)
             given = rf_json_set(given, row->name,
                                 console_json_text(settled(&room, o, row)));
     }

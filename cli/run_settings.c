@@ -23,7 +23,7 @@ rf_status run_resolve_method(options *o, rf_error *err)
 {
     const rf_settings *s = &o->settings;
     bool frozen = s->residual == RF_RESIDUAL_FROZEN;
-    bool own = o->command & TRAINING && options_is_auto(o, "strategy");
+    bool own = o->command & (TRAINING | PLAN) && options_is_auto(o, "strategy");
     if (o->command != SHARD)
         RF_TRY(settle(o, "aggregate",
                       rf_rule_names[frozen ? RF_DELTA
@@ -86,7 +86,16 @@ rf_status run_resolve_cohort(options *o, rf_error *err)
     return RF_OK;
 }
 
-rf_status run_resolve_settings(options *o, bool has_start, rf_error *err)
+rf_status run_resolve_fleet(options *o, rf_error *err)
+{
+    rf_settings *s = &o->settings;
+    s->strongest = rf_fleet_most(&o->fleet);
+    RF_TRY(
+        rf_rule_check(s->rule, rf_fleet_least(&o->fleet), s->strongest, err));
+    return resolve_rates(o, err);
+}
+
+rf_status run_resolve_budget(options *o, bool has_start, rf_error *err)
 {
     /* With a residual, a model that is given is being fine-tuned, and the
      * clients' own small steps are what its owner has chosen. */
@@ -94,17 +103,21 @@ rf_status run_resolve_settings(options *o, bool has_start, rf_error *err)
                         !has_start && options_is_auto(o, "strategy") &&
                         options_is_auto(o, "aggregate");
     RF_TRY(run_resolve_method(o, err));
-    rf_settings *s = &o->settings;
-    s->strongest = rf_fleet_most(&o->fleet);
-    RF_TRY(
-        rf_rule_check(s->rule, rf_fleet_least(&o->fleet), s->strongest, err));
-    bool own = s->rule == RF_TRUNCATED || from_scratch;
-    RF_TRY(settle(o, "budget",
+    bool own = o->settings.rule == RF_TRUNCATED || from_scratch;
+    if (o->command != PLAN)
+        RF_TRY(settle(o, "server-optimizer",
+                      rf_server_optimizer_names[own ? RF_MUON : RF_PLAIN],
+                      err));
+    return settle(o, "budget",
                   rf_budget_names[own ? RF_BUDGET_SPECTRAL : RF_BUDGET_UNIFORM],
-                  err));
-    RF_TRY(settle(o, "server-optimizer",
-                  rf_server_optimizer_names[own ? RF_MUON : RF_PLAIN], err));
-    RF_TRY(resolve_rates(o, err));
+                  err);
+}
+
+rf_status run_resolve_settings(options *o, bool has_start, rf_error *err)
+{
+    RF_TRY(run_resolve_budget(o, has_start, err));
+    if (!o->memory.count) /* or the fleet waits for the model */
+        RF_TRY(run_resolve_fleet(o, err));
     bool data_decide = o->data && o->command != SERVE &&
                        options_origin(o, "clients") == BY_DEFAULT;
     return data_decide ? RF_OK : run_resolve_cohort(o, err);

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <math.h>
 
+#include "client/budget.h"
 #include "client/orders.h"
 #include "core/memory.h"
 #include "nn/pass.h"
@@ -157,7 +158,7 @@ static rf_status wrap(rf_dataset *data, const rf_network *network,
     return relabel(data, &a, &network->classes, err);
 }
 
-rf_status rf_arrays_work(rf_report *out, const rf_task *task, rf_train_fn *work,
+rf_status rf_arrays_work(rf_report *out, rf_task *task, bool trains,
                          const rf_config *config, rf_error *err)
 {
     rf_network network = {0};
@@ -167,9 +168,12 @@ rf_status rf_arrays_work(rf_report *out, const rf_task *task, rf_train_fn *work,
         st = rf_scaling_expect(&config->scaling, &network.scaling, err);
     if (st == RF_OK)
         st = wrap(&data, &network, &config->options, err);
+    rf_local local = {&network, {&data, NULL, data.count}};
     if (st == RF_OK)
-        st = work(out, task, &(rf_local){&network, {&data, NULL, data.count}},
-                  err);
+        st = rf_budget_fit_task(task, trains, &local, config, err);
+    if (st == RF_OK)
+        st = (trains ? rf_train_locally : rf_evaluate_locally)(out, task,
+                                                               &local, err);
     if (data.is_text)
         free(data.reals);
     free(data.labels);

@@ -27,6 +27,7 @@ struct rf_client {
     bool joined; /* a 401 ends that */
     rf_welcome welcome;
     rf_news news;
+    size_t micro_batch; /* of the last task, if the built-in trainer did it */
 };
 
 /* ---- Messages ------------------------------------------------------------ */

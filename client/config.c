@@ -108,6 +108,8 @@ static rf_status check_numbers(rf_config *c, rf_error *err)
                        o->holdout);
     if (o->max_bytes == 0)
         o->max_bytes = DEFAULT_MAX_BYTES;
+    if (o->budget_is_process && !o->budget_bytes)
+        return rf_fail(err, RF_EINVAL, "budget_is_process needs budget_bytes");
     return o->scaling ? rf_scaling_parse(&c->scaling, o->scaling, err) : RF_OK;
 }
 

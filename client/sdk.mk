@@ -18,10 +18,11 @@ build/tidy/client/examples/%.ok build/tidy/tests/sdk/%.ok: INCLUDES += -Iinclude
 link_user = $(LINK) -std=c11 -Iinclude $(WARNINGS) $< $(BUILD)/$(SONAME) \
             -Wl,-rpath,'$$ORIGIN/$(1)' -o $@
 
-.PHONY: sdk install-sdk cross-check setup-cross
+.PHONY: sdk examples install-sdk cross-check setup-cross
 all: sdk
 sdk: $(BUILD)/$(SONAME) $(BUILD)/librefract.a
-test-programs: sdk $(EXAMPLES) $(BUILD)/tests/sdk/device
+examples: $(EXAMPLES)
+test-programs: sdk examples $(BUILD)/tests/sdk/device
 
 # The header alone decides what is exported.
 $(BUILD)/refract.map: include/refract.h

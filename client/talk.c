@@ -1,8 +1,10 @@
 /* Joining and polling. */
 #include "client/arrays.h"
+#include "client/budget.h"
 #include "client/client.h"
 #include "core/clock.h"
 #include "core/memory.h"
+#include "transport/parcel.h"
 
 #define MAX_TASK_BYTES ((size_t)65536) /* room for what later servers add */
 #define GOODBYE_MS 3000
@@ -54,14 +56,15 @@ static rf_status describe_data(Rf__Pb__Join *join, Rf__Pb__Data *data,
     return RF_OK;
 }
 
-static rf_status pack_join(rf_packed *out, rf_client *c, rf_error *err)
+static rf_status pack_join(rf_packed *out, rf_client *c, rf_keep keep,
+                           rf_error *err)
 {
     const rf_client_options *o = &c->config.options;
     Rf__Pb__Join join = RF__PB__JOIN__INIT;
     join.version = RF_PROTOCOL_VERSION;
     join.name = (char *)o->name;
     join.credential = c->identity.credential.text;
-    join.keep = c->config.keep;
+    join.keep = keep;
     join.needs_architecture = o->data != NULL;
     join.evaluates = o->data || o->evaluate;
     join.holds_out = o->holdout > 0;
@@ -79,10 +82,10 @@ static rf_status pack_join(rf_packed *out, rf_client *c, rf_error *err)
 }
 
 static rf_status settle_in(rf_client *c, const rf_http_answer *answer,
-                           bool by_token, rf_error *err)
+                           rf_keep offered, bool by_token, rf_error *err)
 {
-    RF_TRY(rf_welcome_read(&c->welcome, answer->body, answer->size,
-                           c->config.keep, err));
+    RF_TRY(
+        rf_welcome_read(&c->welcome, answer->body, answer->size, offered, err));
     RF_TRY(rf_scaling_expect(&c->config.scaling, &c->welcome.scaling, err));
     /* A new token may mean a new run, whose tasks look like the last one's. */
     if (by_token && rf_identity_has_new_token(&c->identity))
@@ -95,33 +98,63 @@ static rf_status settle_in(rf_client *c, const rf_http_answer *answer,
     return RF_OK;
 }
 
-/* An invitation works once; after that the credential has to speak for us. */
-static rf_status send_join(rf_client *c, rf_packed join, rf_error *err)
+/* An invitation works once; after that the credential has to speak for us. The
+ * call's token says in the end which it was. */
+static rf_status knock(rf_http_answer *answer, rf_http_call *call, rf_client *c,
+                       const char *what, rf_error *err)
 {
-    rf_http_call call = post("/v1/join", join, RF_MAX_JOIN_BYTES);
-    call.token = c->identity.token;
-    rf_http_answer answer;
-    RF_TRY(rf_link_call(&answer, &c->link, call, err));
-    if (answer.status == 401 && call.token) {
-        rf_error of_token = answer.reason;
-        call.token = NULL;
-        RF_TRY(rf_link_call(&answer, &c->link, call, err));
-        if (answer.status == 401)
-            answer.reason = of_token;
+    call->token = c->identity.token;
+    RF_TRY(rf_link_call(answer, &c->link, *call, err));
+    if (answer->status == 401 && call->token) {
+        rf_error of_token = answer->reason;
+        call->token = NULL;
+        RF_TRY(rf_link_call(answer, &c->link, *call, err));
+        if (answer->status == 401)
+            answer->reason = of_token;
     }
-    if (answer.status != 200)
-        return fail_refused(c, &answer, "to let us join", err);
+    if (answer->status != 200)
+        return fail_refused(c, answer, what, err);
     rf_link_advance(&c->link);
-    return settle_in(c, &answer, call.token != NULL, err);
+    return RF_OK;
+}
+
+static rf_status plan_memory(rf_keep *keep, rf_client *c, rf_error *err)
+{
+    rf_http_call call = {"GET", "/v1/outline", .limit = RF_MAX_MANIFEST_BYTES};
+    rf_http_answer answer;
+    RF_TRY(knock(&answer, &call, c, "us the run's outline", err));
+    rf_outline outline;
+    rf_status st = rf_outline_unpack(&outline, answer.body, answer.size, err);
+    if (st == RF_EINVAL)
+        return rf_fail_in(err, RF_ENETWORK,
+                          "the server's outline makes no sense");
+    RF_TRY(st);
+    rf_fit fit;
+    st = rf_budget_choose_class(&fit, &outline, &c->config, err);
+    rf_model_destroy(outline.model);
+    RF_TRY(st);
+    *keep = fit.keep;
+    rf_link_log(&c->link, RF_LOG_INFO,
+                "%s holds keep %g at a micro-batch of %zu, with a peak of %s",
+                rf_size_describe(c->config.options.budget_bytes).text,
+                rf_keep_ratio(fit.keep), fit.micro_batch,
+                rf_size_describe(fit.peak).text);
+    return RF_OK;
 }
 
 rf_status rf_client_join(rf_client *client, rf_error *err)
 {
+    rf_keep keep = client->config.keep;
+    if (client->config.options.budget_bytes)
+        RF_TRY(plan_memory(&keep, client, err));
     rf_packed join;
-    RF_TRY(pack_join(&join, client, err));
-    rf_status st = send_join(client, join, err);
+    RF_TRY(pack_join(&join, client, keep, err));
+    rf_http_call call = post("/v1/join", join, RF_MAX_JOIN_BYTES);
+    rf_http_answer answer;
+    rf_status st = knock(&answer, &call, client, "to let us join", err);
     free(join.bytes);
-    return st;
+    RF_TRY(st);
+    return settle_in(client, &answer, keep, call.token != NULL, err);
 }
 
 /* ---- Polling ------------------------------------------------------------- */

@@ -73,15 +73,14 @@ rf_status rf_evaluate_locally(rf_report *out, const rf_task *task,
     const rf_local *local = context;
     rf_examples part;
     RF_TRY(take_part(&part, &local->examples, task->info.holdout, true, err));
-    rf_pool *pool = NULL;
     rf_evaluation score;
-    rf_status st = rf_pool_create(&pool, 1, err);
-    if (st == RF_OK)
-        st = rf_evaluate(&score, local->network, task->shard, &part, pool,
-                         task->cancel, err);
+    rf_status st =
+        rf_score_all(&score,
+                     (rf_scoring){local->network, task->shard, part, NULL,
+                                  task->cancel, task->scoring_batch},
+                     err);
     if (st == RF_OK)
         *out = (rf_report){score.examples, score.loss, score.accuracy};
-    rf_pool_destroy(pool);
     free((void *)part.indices);
     return st;
 }

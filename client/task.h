@@ -13,6 +13,7 @@ struct rf_task {
     rf_model *shard;   /* the callback changes each tensor's `data` in place */
     const atomic_bool *cancel; /* or NULL */
     rf_train_watcher watcher;  /* of the built-in trainer */
+    size_t scoring_batch;      /* of its evaluator, as rf_scoring has it */
 };
 
 /* Fills in everything but the shard, `cancel` and `watcher`. */

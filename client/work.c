@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "client/arrays.h"
+#include "client/budget.h"
 #include "client/client.h"
 #include "core/clock.h"
 #include "formats/checkpoint.h"
@@ -74,6 +75,7 @@ static rf_status fetch(delivery *d, rf_client *c, const rf_order *order,
                        rf_error *err)
 {
     rf_wanted wanted = wanted_for(order);
+    rf_budget_tidy(&c->config);
     RF_TRY(
         rf_parcel_download(&d->answer, &c->link, &c->download, &wanted, err));
     if (d->answer.status != 200)
@@ -127,10 +129,11 @@ static rf_status call_worker(rf_report *out, rf_client *c,
     bool trains = order->kind == RF_ORDER_TRAIN;
     rf_link_report(&c->link, trains ? RF_STAGE_TRAINING : RF_STAGE_EVALUATING,
                    0, 0);
-    if (o->data)
-        return rf_arrays_work(out, &task,
-                              trains ? rf_train_locally : rf_evaluate_locally,
-                              &c->config, err);
+    if (o->data) {
+        rf_status st = rf_arrays_work(out, &task, trains, &c->config, err);
+        c->micro_batch = task.recipe.micro_batch;
+        return st;
+    }
     rf_train_fn *callback = trains ? o->train : o->evaluate;
     *err = RF_NO_REASON;
     return rf_callback_result(callback(out, &task, o->context, err), err);
@@ -141,6 +144,7 @@ static rf_status work(rf_report *out, rf_client *c, const rf_order *order,
                       rf_model *model, rf_error *err)
 {
     rf_status st = call_worker(out, c, order, model, err);
+    rf_budget_tidy(&c->config);
     if (st != RF_OK)
         return st == RF_ENUMERIC ? RF_EDECLINED : st;
     if (!isfinite(out->loss))
@@ -233,10 +237,13 @@ rf_status rf_client_train(rf_client *client, const rf_order *order,
     if (st != RF_OK)
         return st == RF_EDECLINED ? decline(client, order, *err, err) : st;
 
-    char deed[128];
+    char deed[160], pace[48] = "";
+    if (client->config.options.budget_bytes && client->micro_batch)
+        snprintf(pace, sizeof pace, ", %zu at a time", client->micro_batch);
     snprintf(deed, sizeof deed,
-             "trained on %" PRIu64 " examples in %.1f s, loss %.4g",
-             report.examples, rf_clock_seconds() - started_s, report.loss);
+             "trained on %" PRIu64 " examples in %.2f s%s, loss %.4g",
+             report.examples, rf_clock_seconds() - started_s, pace,
+             report.loss);
     return send_update(client, order, deed, err);
 }
 

@@ -110,12 +110,17 @@ void rf_pool_destroy(rf_pool *pool)
 
 size_t rf_pool_threads(const rf_pool *pool)
 {
-    return pool->helper_count + 1;
+    return pool ? pool->helper_count + 1 : 1;
 }
 
 rf_status rf_pool_run(rf_pool *pool, size_t count, rf_job_fn *fn, void *context,
                       rf_error *err)
 {
+    if (!pool) {
+        for (size_t job = 0; job < count; job++)
+            RF_TRY(fn(context, job, 0, err));
+        return RF_OK;
+    }
     pthread_mutex_lock(&pool->lock);
     assert(pool->running == 0);
     pool->fn = fn;

@@ -26,7 +26,7 @@ size_t rf_pool_threads(const rf_pool *pool);
 /* Starts jobs 0 to count - 1 in order and waits for them. A failure stops
  * further starts, and the lowest failed job is the one reported, so the error
  * too is the same at any thread count. One caller at a time; a job must not
- * call back into its pool. */
+ * call back into its pool. A NULL pool has just the caller's thread. */
 rf_status rf_pool_run(rf_pool *pool, size_t count, rf_job_fn *fn, void *context,
                       rf_error *err);
 

@@ -268,3 +268,17 @@ rf_decimal rf_decimal_of(double value)
     freelocale(c);
     return decimal;
 }
+
+rf_decimal rf_size_describe(uint64_t bytes)
+{
+    static const char *const units[] = {"", "K", "M", "G", "T"};
+    size_t unit = 0;
+    double amount = (double)bytes;
+    for (; amount >= 1024 && unit + 1 < RF_COUNT(units); unit++)
+        amount /= 1024;
+    double steps = unit > 2 ? 100 : 10;
+    rf_decimal size;
+    snprintf(size.text, sizeof size.text, "%.10g%s",
+             ceil(amount * steps) / steps, units[unit]);
+    return size;
+}

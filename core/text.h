@@ -62,4 +62,7 @@ typedef struct {
 } rf_decimal;
 rf_decimal rf_decimal_of(double value);
 
+/* Bytes as an option takes them, such as "36.2M", rounded up. */
+rf_decimal rf_size_describe(uint64_t bytes);
+
 #endif

@@ -213,6 +213,14 @@ typedef struct {
     rf_log_fn *log;
     rf_progress_fn *progress;
     void *context; /* for every callback */
+
+    /* The most memory that the library may take; by default any. The device
+     * joins the largest class that fits, up to `keep`. Your examples and your
+     * own training code are not counted, unless the budget is the process's:
+     * then all that is resident counts, as measured before joining and before
+     * each task. */
+    uint64_t budget_bytes;
+    bool budget_is_process;
 } rf_client_options;
 
 #define RF_CLIENT_OPTIONS_INIT    \

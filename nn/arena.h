@@ -10,6 +10,7 @@ typedef struct {
     size_t floats;
     size_t first, last; /* the times of its first and last use */
     size_t offset;
+    bool is_scratch; /* no result of the network, nor a gradient of one */
 } rf_lifetime;
 
 /* Sets each offset and the block's size, in floats. The largest buffer goes

@@ -20,8 +20,8 @@ typedef struct {
 
     size_t wave, first_chunk; /* its most chunks, and where this one begins */
     float *luggage;           /* by micro-batch of the wave */
-    size_t luggage_floats;    /* of each */
-    rf_pass pass;             /* of the stage in hand, but for its arena */
+    size_t luggage_floats, wave_floats; /* of each, and of all */
+    rf_pass pass; /* of the stage in hand, but for its arena */
 } evaluator;
 
 static size_t first_step(const evaluator *e, const rf_program *stage)
@@ -101,7 +101,10 @@ static rf_status plan_stages(evaluator *e, rf_error *err)
 {
     const rf_graph *graph = &e->job->network->graph;
     RF_TRY(rf_program_create(&e->program, graph, e->job->model,
-                             rf_program_micro_batch(graph), false, err));
+                             e->job->micro_batch
+                                 ? e->job->micro_batch
+                                 : rf_program_micro_batch(graph),
+                             false, err));
     e->stages = rf_malloc(e->program->step_count, sizeof *e->stages);
     if (!e->stages)
         return rf_fail_nomem(err);
@@ -113,16 +116,36 @@ static rf_status plan_stages(evaluator *e, rf_error *err)
             rf_max(e->luggage_floats, rf_luggage_floats(e->program, step));
     }
     size_t of_chunk = RF_CHUNK / e->program->micro_batch * e->luggage_floats;
-    size_t fitting = of_chunk ? WAVE_FLOATS / of_chunk : SIZE_MAX;
+    size_t room = e->job->micro_batch ? of_chunk : WAVE_FLOATS,
+           fitting = of_chunk ? room / of_chunk : SIZE_MAX;
     e->wave =
         rf_min(e->job->most_chunks, rf_max(fitting, e->job->most_threads));
-    e->luggage = rf_malloc(e->wave * of_chunk, sizeof *e->luggage);
-    return e->luggage ? RF_OK : rf_fail_nomem(err);
+    e->wave_floats = e->wave * of_chunk;
+    return RF_OK;
+}
+
+rf_status rf_scoring_bytes(size_t *out, const rf_scoring *scoring,
+                           rf_error *err)
+{
+    evaluator e = {scoring};
+    rf_status st = plan_stages(&e, err);
+    size_t weights = 0;
+    for (size_t i = 0; i < e.stage_count; i++)
+        weights = rf_max(weights, e.stages[i].weight_floats);
+    if (st == RF_OK)
+        *out =
+            (weights + e.wave_floats + e.program->arena_floats) * sizeof(float);
+    free(e.stages);
+    rf_program_destroy(e.program);
+    return st;
 }
 
 static rf_status run_waves(evaluator *e, rf_error *err)
 {
     RF_TRY(plan_stages(e, err));
+    e->luggage = rf_malloc(e->wave_floats, sizeof *e->luggage);
+    if (!e->luggage)
+        return rf_fail_nomem(err);
     size_t own = rf_ceil_div(e->job->examples.count, RF_CHUNK);
     for (; e->first_chunk < e->job->most_chunks; e->first_chunk += e->wave) {
         size_t left = own - rf_min(own, e->first_chunk);
@@ -156,23 +179,24 @@ rf_evaluation rf_scores_sum(const rf_score *scores, size_t examples)
     return (rf_evaluation){total.loss / count, total.correct / count, examples};
 }
 
-rf_status rf_evaluate(rf_evaluation *out, const rf_network *network,
-                      const rf_model *model, const rf_examples *examples,
-                      rf_pool *pool, const atomic_bool *cancel, rf_error *err)
+rf_status rf_score_all(rf_evaluation *out, rf_scoring scoring, rf_error *err)
 {
-    RF_TRY(rf_network_accepts(network, examples->data, err));
-    rf_scoring scoring = {network,
-                          model,
-                          *examples,
-                          pool,
-                          cancel,
-                          .most_chunks = rf_ceil_div(examples->count, RF_CHUNK),
-                          .most_threads = rf_pool_threads(pool)};
+    RF_TRY(rf_network_accepts(scoring.network, scoring.examples.data, err));
+    scoring.most_chunks = rf_ceil_div(scoring.examples.count, RF_CHUNK);
+    scoring.most_threads = rf_pool_threads(scoring.pool);
     rf_score *scores = rf_calloc(scoring.most_chunks, sizeof *scores);
     rf_status st =
         scores ? rf_score_chunks(scores, &scoring, err) : rf_fail_nomem(err);
     if (st == RF_OK)
-        *out = rf_scores_sum(scores, examples->count);
+        *out = rf_scores_sum(scores, scoring.examples.count);
     free(scores);
     return st;
+}
+
+rf_status rf_evaluate(rf_evaluation *out, const rf_network *network,
+                      const rf_model *model, const rf_examples *examples,
+                      rf_pool *pool, const atomic_bool *cancel, rf_error *err)
+{
+    return rf_score_all(
+        out, (rf_scoring){network, model, *examples, pool, cancel}, err);
 }

@@ -32,6 +32,10 @@ typedef struct {
     rf_pool *pool;
     const atomic_bool *cancel;
 
+    /* Unless 0, a power of two in place of the graph's own. Memory is then
+     * short, so a model of several stages takes one chunk for each thread. */
+    size_t micro_batch;
+
     /* If set, it is shown the values of each tensor just before they are used,
      * and fills them in if the tensor is away. Callers that give the same
      * `most_chunks` and `most_threads`, no fewer than their own, make the same
@@ -45,6 +49,14 @@ typedef struct {
 /* Adds to one score for each chunk of the examples. */
 rf_status rf_score_chunks(rf_score *scores, const rf_scoring *scoring,
                           rf_error *err);
+
+/* The same, summed, for a caller that has all the examples. */
+rf_status rf_score_all(rf_evaluation *out, rf_scoring scoring, rf_error *err);
+
+/* What one thread's scoring allocates. */
+rf_status rf_scoring_bytes(size_t *out, const rf_scoring *scoring,
+                           rf_error *err);
+
 rf_evaluation rf_scores_sum(const rf_score *scores, size_t examples);
 
 #endif

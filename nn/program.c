@@ -97,13 +97,15 @@ static void list_steps(planner *p)
  * tiles, and that of the images only over enough channels. */
 static bool suits_winograd(const rf_step *s, size_t micro_batch)
 {
-    enum { LEAST_TILES = 16, LEAST_CHANNELS = 12 };
+    enum { LEAST_TILES = 16, LEAST_CHANNELS = 12, WEIGHTS_PER_TILE = 2048 };
     const rf_node *node = s->node;
     size_t tiles = rf_tiles_in_image(s->in.height, s->in.width);
     return node->op == RF_OP_CONV && node->size == 3 && node->stride == 1 &&
            node->padding == 1 && !s->matrix.has_residual &&
            3 * tiles <= rf_extent_pixels(s->in) &&
-           micro_batch * tiles >= LEAST_TILES &&
+           micro_batch * tiles >=
+               rf_max(LEAST_TILES,
+                      s->in.channels * s->matrix.thin / WEIGHTS_PER_TILE) &&
            rf_min(s->in.channels, s->matrix.thin) >= LEAST_CHANNELS;
 }
 
@@ -241,6 +243,13 @@ static size_t make_each(planner *p, size_t floats_per_sample)
     return make(p, p->program->micro_batch * floats_per_sample);
 }
 
+static size_t make_scratch(planner *p, size_t floats)
+{
+    size_t buffer = make(p, floats);
+    p->program->buffers[buffer].is_scratch = true;
+    return buffer;
+}
+
 static size_t use(planner *p, size_t buffer)
 {
     p->program->buffers[buffer].last = p->now;
@@ -251,24 +260,27 @@ static rf_workspace make_workspace(planner *p, const rf_step *s)
 {
     const rf_window *w = &s->window;
     if (s->node->op == RF_OP_GROUPNORM)
-        return (rf_workspace){.scratch =
-                                  make(p, RF_NORM_SCRATCH * s->in.channels)};
+        return (rf_workspace){
+            .scratch = make_scratch(p, RF_NORM_SCRATCH * s->in.channels)};
     if (s->node->op == RF_OP_ATTENTION) {
         size_t depth = s->out.channels / s->node->heads;
         return (rf_workspace){
-            .scratch = make(p, s->in.width * (RF_ATTENTION_ARRAYS * depth +
-                                              RF_ATTENTION_BAND))};
+            .scratch =
+                make_scratch(p, s->in.width * (RF_ATTENTION_ARRAYS * depth +
+                                               RF_ATTENTION_BAND))};
     }
     const rf_matrix *m = &s->matrix;
     if (m->method == RF_DIRECT)
         return (rf_workspace){0};
     if (m->method == RF_WINOGRAD)
         return (rf_workspace){
-            .scratch = make(p, RF_PLANES * (rf_plane_pitch(m->thin * m->width) +
+            .scratch = make_scratch(p, RF_PLANES *
+                                           (rf_plane_pitch(m->thin * m->width) +
                                             rf_plane_pitch(m->run * m->width) +
                                             rf_plane_pitch(m->run * m->thin)))};
-    size_t patches = make_each(p, rf_window_patches(w));
-    return (rf_workspace){patches, make(p, rf_window_padded(w))};
+    size_t patches =
+        make_scratch(p, p->program->micro_batch * rf_window_patches(w));
+    return (rf_workspace){patches, make_scratch(p, rf_window_padded(w))};
 }
 
 static size_t memo_floats(const rf_step *s)
@@ -357,7 +369,7 @@ static void plan_buffers(planner *p)
     rf_program *program = p->program;
     result *output = &p->results[p->graph->count - 1];
     program->buffer_count = RF_NO_BUFFER + 1;
-    program->gemm = make(p, RF_GEMM_WORKSPACE);
+    program->gemm = make_scratch(p, RF_GEMM_WORKSPACE);
     program->input = p->results[0].value =
         make_each(p, rf_extent_values(p->graph->nodes[0].extent));
 
@@ -372,7 +384,7 @@ static void plan_buffers(planner *p)
             make_each(p, rf_extent_values(rf_graph_output(p->graph)->extent));
         for (size_t i = program->step_count; p->now++, i-- > 0;)
             plan_backward(p, &program->steps[i], &p->wirings[i]);
-        program->gram = make(p, terms * terms);
+        program->gram = make_scratch(p, terms * terms);
     }
     use(p, program->gemm);
 }

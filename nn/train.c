@@ -8,14 +8,20 @@
 #include "nn/optimizer.h"
 #include "nn/weights.h"
 
+size_t rf_recipe_micro_batch(const rf_recipe *recipe, const rf_graph *graph)
+{
+    return rf_min(recipe->micro_batch ? recipe->micro_batch
+                                      : rf_program_micro_batch(graph),
+                  recipe->batch);
+}
+
 static rf_status equip(rf_trainer *t, const rf_model *shard,
                        const rf_kernels *kernels, rf_error *err)
 {
     const rf_graph *graph = &t->network->graph;
-    size_t micro_batch = t->recipe.micro_batch ? t->recipe.micro_batch
-                                               : rf_program_micro_batch(graph);
     RF_TRY(rf_program_create(&t->program, graph, shard,
-                             rf_min(micro_batch, t->recipe.batch), true, err));
+                             rf_recipe_micro_batch(&t->recipe, graph), true,
+                             err));
     t->pass = (rf_pass){
         .program = t->program,
         .kernels = kernels ? kernels : rf_kernels_available(0),

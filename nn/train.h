@@ -19,6 +19,9 @@ typedef struct {
     bool has_stepped;
 } rf_trainer;
 
+/* How many examples pass through the network at once. */
+size_t rf_recipe_micro_batch(const rf_recipe *recipe, const rf_graph *graph);
+
 /* Takes a copy of the shard's values. Their own memory is then idle, so from
  * the first step on it holds the momentum. `kernels` NULL means the fastest. */
 rf_status rf_trainer_create(rf_trainer **out, const rf_network *network,

@@ -6,15 +6,15 @@
 
 #include "core/memory.h"
 
-static rf_status add_class(rf_fleet *fleet, char *text, bool with_share,
-                           rf_error *err)
+rf_status rf_fleet_take_share(double *shares, size_t count, char *text,
+                              bool with_share, rf_error *err)
 {
     char *colon = strchr(text, ':');
     if ((colon != NULL) != with_share)
         return rf_fail(
             err, RF_EINVAL,
             "give every class a share, as in 0.1:60,0.4:40, or none");
-    if (fleet->count == RF_MAX_FLEET_CLASSES)
+    if (count == RF_MAX_FLEET_CLASSES)
         return rf_fail(err, RF_EINVAL, "a fleet has at most %d classes",
                        RF_MAX_FLEET_CLASSES);
 
@@ -31,13 +31,21 @@ static rf_status add_class(rf_fleet *fleet, char *text, bool with_share,
             return rf_fail(err, RF_EINVAL,
                            "the share '%s' is not a positive number", colon);
     }
+    shares[count] = share;
+    return RF_OK;
+}
+
+static rf_status add_class(rf_fleet *fleet, char *text, bool with_share,
+                           rf_error *err)
+{
+    RF_TRY(rf_fleet_take_share(fleet->shares, fleet->count, text, with_share,
+                               err));
     rf_keep keep;
     RF_TRY(rf_keep_parse(&keep, text, err));
     for (size_t i = 0; i < fleet->count; i++)
         if (fleet->keeps[i] == keep)
             return rf_fail(err, RF_EINVAL, "the class %s is given twice", text);
-    fleet->keeps[fleet->count] = keep;
-    fleet->shares[fleet->count++] = share;
+    fleet->keeps[fleet->count++] = keep;
     return RF_OK;
 }
 

@@ -15,6 +15,11 @@ typedef struct {
 /* Reads "0.1", "0.1:60,0.4:40", or "0.1,0.4" for equal shares. */
 rf_status rf_fleet_parse(rf_fleet *out, const char *text, rf_error *err);
 
+/* Cuts ":SHARE" off one class's text, and puts it, or else 1, after `count`
+ * others. */
+rf_status rf_fleet_take_share(double *shares, size_t count, char *text,
+                              bool with_share, rf_error *err);
+
 rf_keep rf_fleet_least(const rf_fleet *fleet);
 rf_keep rf_fleet_most(const rf_fleet *fleet);
 

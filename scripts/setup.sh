@@ -6,6 +6,7 @@
 #   fuzz    clang and libFuzzer
 #   lint    clang-format and clang-tidy
 #   mpi     Open MPI
+#   peers   .venv-peers, with Flower and pfl-research
 #   python  .venv, with PyTorch, the test tools, and nvcc for where there is none
 # REFRACT_NO_SETUP=1 skips it, for people who install these their own way.
 set -eu
@@ -54,6 +55,20 @@ install_python() {
     cp requirements-dev.txt .venv/installed.txt
 }
 
+install_peers() {
+    install_python
+    install_packages iproute2 binutils
+    cmp -s requirements-peers.txt .venv-peers/installed.txt && return 0
+    echo "setup: installing Flower and pfl-research into .venv-peers" >&2
+    [ -x .venv-peers/bin/pip ] || /usr/bin/python3 -m venv .venv-peers
+    .venv-peers/bin/pip install --quiet --disable-pip-version-check \
+        -r requirements-peers.txt
+    packages='import site; print(site.getsitepackages()[0])'
+    .venv/bin/python -c "$packages" \
+        >"$(.venv-peers/bin/python -c "$packages")/pytorch.pth"
+    cp requirements-peers.txt .venv-peers/installed.txt
+}
+
 case "${1:-}" in
 build)
     install_packages gcc libc6-dev pkgconf libopenblas-pthread-dev \
@@ -68,9 +83,10 @@ cross) install_packages gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user ;;
 data) install_packages dataset-fashion-mnist ;;
 lint) install_packages clang-format clang-tidy ;;
 mpi) install_packages libopenmpi-dev openmpi-bin ;;
+peers) install_peers ;;
 python) install_python ;;
 *)
-    echo "usage: $0 build|cross|data|fuzz|lint|mpi|python" >&2
+    echo "usage: $0 build|cross|data|fuzz|lint|mpi|peers|python" >&2
     exit 2
     ;;
 esac

@@ -21,12 +21,9 @@ static void count_bytes(rf_metrics *m, const rf_cargo *cargo, bool answered)
     for (size_t layer = 0; layer < cargo->model->count; layer++) {
         const rf_tensor *t = &cargo->model->tensors[layer];
         size_t terms = rf_cargo_terms(cargo, layer);
-        if (t->role == RF_ROLE_FROZEN) /* it travels once, and in no round */
-            continue;
-        uint64_t bytes = rf_wire_bytes(t, terms, cargo->wire);
-        m->bytes_down += bytes + terms * sizeof *t->omega +
-                         rf_cargo_residual_bytes(cargo, layer);
-        m->bytes_up += answered ? bytes : 0;
+        m->bytes_down +=
+            rf_wire_bytes_down(t, terms, cargo->wire, cargo->plan->residual);
+        m->bytes_up += answered ? rf_wire_bytes_up(t, terms, cargo->wire) : 0;
     }
 }
 

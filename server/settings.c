@@ -2,6 +2,8 @@
 
 #include <math.h>
 
+#include "core/memory.h"
+
 const char *const rf_schedule_names[] = {"cosine", "constant", NULL};
 
 const char *const rf_residual_names[] = {"none", "frozen", NULL};
@@ -18,4 +20,21 @@ rf_recipe rf_settings_recipe(const rf_settings *settings, uint64_t round)
     rf_recipe recipe = settings->recipe;
     recipe.rate *= rf_settings_pace(settings, round);
     return recipe;
+}
+
+rf_outline rf_settings_outline(const rf_settings *settings,
+                               const rf_fleet *fleet, rf_model *model)
+{
+    _Static_assert(RF_MAX_FLEET_CLASSES <= RF_MAX_OUTLINE_CLASSES, "they fit");
+    rf_outline outline = {
+        .model = model,
+        .class_count = fleet->count,
+        .micro_batch =
+            rf_min(settings->recipe.micro_batch, settings->recipe.batch),
+        .residual = settings->residual == RF_RESIDUAL_FROZEN,
+        .spectral = settings->budget == RF_BUDGET_SPECTRAL,
+    };
+    for (size_t i = 0; i < fleet->count; i++)
+        outline.classes[i] = fleet->keeps[i];
+    return outline;
 }

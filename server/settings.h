@@ -6,9 +6,11 @@
 #include "aggregation/optimizer.h"
 #include "nn/recipe.h"
 #include "sampling/budget.h"
+#include "sampling/fleet.h"
 #include "sampling/sampler.h"
 #include "sampling/strategy.h"
 #include "spectral/svd.h"
+#include "transport/outline.h"
 #include "transport/parcel.h"
 
 typedef enum { RF_COSINE, RF_CONSTANT } rf_schedule;
@@ -54,6 +56,10 @@ typedef struct {
  * that round's rate. */
 double rf_settings_pace(const rf_settings *settings, uint64_t round);
 rf_recipe rf_settings_recipe(const rf_settings *settings, uint64_t round);
+
+/* It borrows the model. */
+rf_outline rf_settings_outline(const rf_settings *settings,
+                               const rf_fleet *fleet, rf_model *model);
 
 /* How much of the model a device of this capacity deploys: with a residual,
  * all. */

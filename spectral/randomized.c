@@ -134,7 +134,7 @@ static rf_status decompose(batch *b, rf_error *err)
 {
     if (!b->sketches || !b->products || !b->bases || !b->svds)
         return rf_fail_nomem(err);
-    RF_TRY(rf_spectra_begin(b->spectra, b->count, b->backend, err));
+    RF_TRY(rf_spectra_begin(b->spectra, b->count, true, b->backend, err));
     RF_TRY(start(b, err));
     for (int pass = 0; pass <= POWER_ITERATIONS; pass++) {
         if (pass > 0)

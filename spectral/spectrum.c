@@ -27,7 +27,7 @@ static rf_status check_tensor(void *spectra, size_t index, size_t worker,
     return rf_tensor_check_finite(t, err);
 }
 
-rf_status rf_spectra_begin(rf_spectrum *spectra, size_t count,
+rf_status rf_spectra_begin(rf_spectrum *spectra, size_t count, bool with_basis,
                            const rf_backend *backend, rf_error *err)
 {
     RF_TRY(rf_pool_run(backend->pool, count, check_tensor, spectra, err));
@@ -35,8 +35,9 @@ rf_status rf_spectra_begin(rf_spectrum *spectra, size_t count,
         s->values = rf_malloc(s->count, sizeof *s->values);
         if (!s->values)
             return rf_fail_nomem(err);
-        RF_TRY(rf_array_init(&s->basis, backend, NULL,
-                             s->count * rf_tensor_side(s->tensor), err));
+        if (with_basis)
+            RF_TRY(rf_array_init(&s->basis, backend, NULL,
+                                 s->count * rf_tensor_side(s->tensor), err));
     }
     return RF_OK;
 }
@@ -45,8 +46,9 @@ rf_status rf_spectra_finish(rf_spectrum *spectra, size_t count,
                             const rf_backend *backend, rf_error *err)
 {
     for (rf_spectrum *s = spectra; s < spectra + count; s++) {
-        RF_TRY(backend->pull(backend, s->basis.buffer,
-                             s->count * rf_tensor_side(s->tensor), err));
+        if (s->basis.buffer)
+            RF_TRY(backend->pull(backend, s->basis.buffer,
+                                 s->count * rf_tensor_side(s->tensor), err));
         s->live = rf_spectrum_live(s->values, s->count);
     }
     return RF_OK;
@@ -73,7 +75,9 @@ double rf_effective_rank(const double *values, size_t count)
 void rf_spectrum_clear(rf_spectrum *spectrum, const rf_backend *backend)
 {
     free(spectrum->values);
+    free(spectrum->reduction);
     spectrum->values = NULL;
+    spectrum->reduction = NULL;
     rf_array_clear(&spectrum->basis, backend);
 }
 

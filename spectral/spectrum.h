@@ -4,11 +4,11 @@
 
 #include "spectral/svd.h"
 
-/* Checks each tensor, and allocates its values and basis. */
-rf_status rf_spectra_begin(rf_spectrum *spectra, size_t count,
+/* Checks each tensor, and allocates its values and perhaps its basis. */
+rf_status rf_spectra_begin(rf_spectrum *spectra, size_t count, bool with_basis,
                            const rf_backend *backend, rf_error *err);
 
-/* Pulls each basis and counts the live terms. */
+/* Pulls any basis and counts the live terms. */
 rf_status rf_spectra_finish(rf_spectrum *spectra, size_t count,
                             const rf_backend *backend, rf_error *err);
 

@@ -35,12 +35,18 @@ typedef struct {
     double *values; /* (count), descending */
     size_t live;    /* how many of them are not null */
     rf_array basis; /* (count, min(rows, cols)): unit vectors, pulled */
+    rf_reduction *reduction; /* in its place, after rf_svd_values */
 } rf_spectrum;
 
 /* These fail, naming the tensor, on one that is not finite. The caller clears
  * the spectra whatever the outcome. */
 rf_status rf_svd_exact(rf_spectrum *spectra, size_t count,
                        const rf_backend *backend, rf_error *err);
+
+/* The same, but where the back end can, it leaves the basis for rf_svd_terms to
+ * find, which then needs only the leading part. */
+rf_status rf_svd_values(rf_spectrum *spectra, size_t count,
+                        const rf_backend *backend, rf_error *err);
 
 /* For a back end that has the solver. */
 rf_status rf_svd_polar(rf_spectrum *spectra, size_t count,

@@ -10,12 +10,15 @@ typedef struct {
     const rf_terms *terms;
     size_t short_side, long_side;
     rf_array short_factor, long_factor;
+    rf_array leading; /* of the basis, if the spectrum has none */
 } factors;
 
 static void set_short_factor(const factors *f, size_t slot, double scale)
 {
+    const rf_array *basis =
+        f->spectrum->reduction ? &f->leading : &f->spectrum->basis;
     const float *unit =
-        f->spectrum->basis.host + (size_t)f->terms->index[slot] * f->short_side;
+        basis->host + (size_t)f->terms->index[slot] * f->short_side;
     for (size_t j = 0; j < f->short_side; j++)
         f->short_factor.host[slot * f->short_side + j] =
             (float)(unit[j] * scale);
@@ -69,6 +72,26 @@ static rf_status balance(void *all, size_t index, size_t worker, rf_error *err)
     return RF_OK;
 }
 
+static rf_status find_bases(factors *all, rf_gram_svd *jobs, size_t count,
+                            const rf_backend *backend, rf_error *err)
+{
+    size_t posed = 0;
+    for (factors *f = all; f < all + count; f++) {
+        const rf_spectrum *s = f->spectrum;
+        if (!s->reduction || f->terms->count == 0)
+            continue;
+        size_t wanted = (size_t)f->terms->index[f->terms->count - 1] + 1;
+        RF_TRY(rf_array_init(&f->leading, backend, NULL,
+                             wanted * rf_tensor_side(s->tensor), err));
+        jobs[posed++] =
+            (rf_gram_svd){.name = s->tensor->name,
+                          .count = wanted,
+                          .vectors = f->leading.buffer,
+                          .reduction = (rf_reduction **)&s->reduction};
+    }
+    return posed ? backend->gram_vectors(backend, jobs, posed, err) : RF_OK;
+}
+
 static rf_status project(factors *all, rf_product *products, size_t count,
                          const rf_backend *backend, rf_error *err)
 {
@@ -91,12 +114,17 @@ rf_status rf_svd_terms(rf_terms *const *terms, const rf_spectrum *spectra,
         all[i] = (factors){.spectrum = &spectra[i], .terms = terms[i]};
 
     rf_product *products = rf_malloc(count, sizeof *products);
-    rf_status st = products ? project(all, products, count, backend, err)
-                            : rf_fail_nomem(err);
+    rf_gram_svd *jobs = rf_malloc(count, sizeof *jobs);
+    rf_status st = products && jobs ? find_bases(all, jobs, count, backend, err)
+                                    : rf_fail_nomem(err);
+    if (st == RF_OK)
+        st = project(all, products, count, backend, err);
     for (size_t i = 0; i < count; i++) {
         rf_array_clear(&all[i].short_factor, backend);
         rf_array_clear(&all[i].long_factor, backend);
+        rf_array_clear(&all[i].leading, backend);
     }
+    free(jobs);
     free(products);
     free(all);
     return st;

@@ -3,12 +3,13 @@
 #include "spectral/whiten.h"
 
 #include <math.h>
-#include <string.h>
 
 #include "core/memory.h"
 #include "spectral/svd.h"
 
 typedef struct {
+    rf_tensor direction;
+    float rate;
     rf_array matrix, filter, result;
 } sheet;
 
@@ -27,22 +28,37 @@ bool rf_whitens(const rf_tensor *t)
            rf_tensor_side(t) <= RF_SVD_MAX_SIDE;
 }
 
-static bool has_directions(const rf_tensor *t)
+static bool has_directions(const rf_stride *stride)
 {
-    double squares = rf_sum_squares(t->data, rf_tensor_values(t, 0));
+    if (!rf_whitens(stride->tensor))
+        return false;
+    double squares =
+        rf_sum_squares(stride->direction, rf_tensor_values(stride->tensor, 0));
     return squares > 0 && isfinite(squares);
 }
 
-static rf_status admit(batch *b, const rf_tensor *t, rf_error *err)
+static void add_plainly(const rf_stride *stride)
 {
+    float *w = stride->tensor->data;
+    for (size_t i = 0, n = rf_tensor_values(stride->tensor, 0); i < n; i++)
+        w[i] = (float)(w[i] + stride->rate * stride->direction[i]);
+}
+
+static rf_status admit(batch *b, const rf_stride *stride, rf_error *err)
+{
+    const rf_backend *backend = b->backend;
+    const rf_tensor *t = stride->tensor;
     size_t values = rf_tensor_values(t, 0), side = rf_tensor_side(t);
     sheet *s = &b->sheets[b->count];
     rf_spectrum *spectrum = &b->spectra[b->count++];
-    RF_TRY(rf_array_init(&s->matrix, b->backend, t->data, values, err));
-    RF_TRY(rf_array_init(&s->filter, b->backend, NULL, side * side, err));
-    RF_TRY(rf_array_init(&s->result, b->backend, NULL, values, err));
-    *spectrum = (rf_spectrum){t, s->matrix.buffer, side};
-    return b->backend->push(b->backend, s->matrix.buffer, values, err);
+    *s = (sheet){*t, (float)stride->rate};
+    s->direction.data = stride->direction;
+    RF_TRY(rf_array_init(&s->matrix, backend, stride->direction, values, err));
+    RF_TRY(rf_array_init(&s->filter, backend, NULL, side * side, err));
+    RF_TRY(rf_array_init(&s->result, backend, t->data, values, err));
+    *spectrum = (rf_spectrum){&s->direction, s->matrix.buffer, side};
+    RF_TRY(backend->push(backend, s->matrix.buffer, values, err));
+    return backend->push(backend, s->result.buffer, values, err);
 }
 
 static void release(batch *b)
@@ -99,7 +115,8 @@ static rf_product result_of(const sheet *work, const rf_spectrum *s)
                         .k = s->count,
                         .lda = s->count,
                         .ldb = cols,
-                        .alpha = 1};
+                        .alpha = work->rate,
+                        .beta = 1};
 }
 
 static rf_status whiten_batch(const batch *b, rf_error *err)
@@ -117,17 +134,14 @@ static rf_status whiten_batch(const batch *b, rf_error *err)
     for (size_t i = 0; i < b->count; i++)
         b->products[i] = result_of(&b->sheets[i], &b->spectra[i]);
     RF_TRY(backend->multiply(backend, b->products, b->count, err));
-    for (size_t i = 0; i < b->count; i++) {
-        const sheet *s = &b->sheets[i];
-        size_t values = rf_tensor_values(b->spectra[i].tensor, 0);
-        RF_TRY(backend->pull(backend, s->result.buffer, values, err));
-        memcpy(s->matrix.host, s->result.host, values * sizeof(float));
-    }
+    for (const sheet *s = b->sheets; s < b->sheets + b->count; s++)
+        RF_TRY(backend->pull(backend, s->result.buffer,
+                             rf_tensor_values(&s->direction, 0), err));
     return RF_OK;
 }
 
-rf_status rf_whiten(const rf_tensor *const *tensors, size_t count,
-                    const rf_backend *backend, rf_error *err)
+rf_status rf_add_whitened(const rf_stride *strides, size_t count,
+                          const rf_backend *backend, rf_error *err)
 {
     size_t room = rf_pool_threads(backend->pool);
     batch b = {.backend = backend,
@@ -138,8 +152,10 @@ rf_status rf_whiten(const rf_tensor *const *tensors, size_t count,
         b.sheets && b.spectra && b.products ? RF_OK : rf_fail_nomem(err);
     for (size_t next = 0; st == RF_OK && next < count;) {
         for (; st == RF_OK && next < count && b.count < room; next++)
-            if (rf_whitens(tensors[next]) && has_directions(tensors[next]))
-                st = admit(&b, tensors[next], err);
+            if (has_directions(&strides[next]))
+                st = admit(&b, &strides[next], err);
+            else
+                add_plainly(&strides[next]);
         if (st == RF_OK && b.count > 0)
             st = whiten_batch(&b, err);
         release(&b);

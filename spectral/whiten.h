@@ -13,9 +13,16 @@
 /* Whether a tensor is a matrix of two terms or more, and can be decomposed. */
 bool rf_whitens(const rf_tensor *t);
 
-/* Changes whole tensors in place, on the host. It passes over the others, and
- * over those that are zero or not finite. */
-rf_status rf_whiten(const rf_tensor *const *tensors, size_t count,
-                    const rf_backend *backend, rf_error *err);
+/* A step for a whole tensor to take. */
+typedef struct {
+    const rf_tensor *tensor;
+    float *direction; /* of its shape */
+    double rate;
+} rf_stride;
+
+/* Adds to each tensor, on the host, its rate times its whitened direction. One
+ * that is no matrix, is zero or is not finite is added as it is. */
+rf_status rf_add_whitened(const rf_stride *strides, size_t count,
+                          const rf_backend *backend, rf_error *err);
 
 #endif

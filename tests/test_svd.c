@@ -9,7 +9,7 @@
 
 enum { MOST_LAYERS = 8, LONGEST_SPECTRUM = 64 };
 
-typedef enum { EXACT, RANDOMIZED } route;
+typedef enum { EXACT, DEFERRED, RANDOMIZED } route;
 
 /* One decomposition of every tensor of a model. */
 typedef struct {
@@ -51,9 +51,10 @@ static void batch_destroy(batch *b)
 
 static rf_status decompose(batch *b, route how)
 {
-    RF_TRY(how == EXACT ? rf_svd_exact(b->spectra, b->count, &b->backend, &err)
-                        : rf_svd_randomized(b->spectra, b->count, &b->backend,
-                                            1, b->round, &err));
+    RF_TRY(how == RANDOMIZED ? rf_svd_randomized(b->spectra, b->count,
+                                                 &b->backend, 1, b->round, &err)
+                             : (how == EXACT ? rf_svd_exact : rf_svd_values)(
+                                   b->spectra, b->count, &b->backend, &err));
     rf_terms *terms[MOST_LAYERS];
     for (size_t i = 0; i < b->count; i++)
         terms[i] = &b->terms[i];
@@ -140,8 +141,8 @@ static void check_route(const double *values, size_t side, size_t wanted,
         CHECK_OK(decompose(&b, how));
         for (size_t l = 0; l < b.count; l++) {
             const rf_spectrum *s = &b.spectra[l];
-            double bound = how == EXACT ? rounding(s->tensor)
-                                        : product_rounding(s->tensor);
+            double bound = how != RANDOMIZED ? rounding(s->tensor)
+                                             : product_rounding(s->tensor);
             for (size_t i = 0; i < s->count; i++) {
                 CHECK_NEAR(s->values[i], values[i], bound);
                 CHECK(i == 0 || s->values[i] <= s->values[i - 1]);
@@ -166,6 +167,8 @@ static void check_spectrum(size_t side, size_t rank, double top,
         values[i] = top * falling[i];
     free(falling);
     check_route(values, side, side, EXACT);
+    check_route(values, side, side, DEFERRED);
+    check_route(values, side, rank, DEFERRED);
     check_route(values, side, rank + 1, RANDOMIZED);
 }
 
@@ -426,7 +429,7 @@ static void test_bytes_follow_the_round_and_not_the_threads(void **state)
                 b.round = runs[i].round;
                 CHECK_OK(decompose(&b, how));
                 CHECK(same_result(&first, &b) ==
-                      (how == EXACT || b.round == 0));
+                      (how != RANDOMIZED || b.round == 0));
                 batch_destroy(&b);
             }
             batch_destroy(&first);

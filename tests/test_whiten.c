@@ -17,7 +17,10 @@ static void check_whitened(rf_shape shape, backend_kind kind,
     set_singular_values(t, values);
     float before[COUNT];
     memcpy(before, t->data, sizeof before);
-    CHECK_OK(rf_whiten(&(const rf_tensor *){t}, 1, &backend, &err));
+    memset(t->data, 0, sizeof before);
+    for (int half = 0; half < 2; half++)
+        CHECK_OK(
+            rf_add_whitened(&(rf_stride){t, before, 0.5}, 1, &backend, &err));
 
     rf_array array = pushed_array(&backend, t->data, COUNT);
     rf_spectrum s = {t, array.buffer, SIDE};
@@ -66,7 +69,7 @@ static void test_null_directions_stay_small(void **state)
                     (double[SIDE]){level, level, level / 2});
 }
 
-static rf_model *assortment(const rf_tensor **tensors)
+static rf_model *assortment(void)
 {
     rf_model *model = empty_model();
     const rf_shape shapes[] = {SHAPE(9),    SHAPE(1, 9), SHAPE(4, 4),
@@ -77,25 +80,26 @@ static rf_model *assortment(const rf_tensor **tensors)
                          RF_F32, shapes[i]);
     memset(model->tensors[2].data, 0, 16 * sizeof(float));
     *(float *)model->tensors[3].data = INFINITY;
-    for (size_t i = 0; i < model->count; i++)
-        tensors[i] = &model->tensors[i];
     return model;
 }
 
-static void test_what_has_no_directions_is_passed_over(void **state)
+static void test_what_has_no_directions_is_added_as_it_is(void **state)
 {
-    const rf_tensor *tensors[7], *untouched[7];
-    rf_model *model = assortment(tensors), *copy = assortment(untouched);
-    for (size_t i = 0; i < model->count; i++)
-        memcpy(untouched[i]->data, tensors[i]->data,
-               rf_tensor_bytes(tensors[i], 0));
+    rf_model *model = assortment(), *copy = assortment();
+    rf_stride strides[7];
     rf_backend backend = backend_open(OPENBLAS, 2);
-    long nth = 1;
-    while (STARVES(nth, rf_whiten(tensors, model->count, &backend, &err)))
-        nth++;
+    long nth = 0;
+    do
+        for (size_t i = 0; i < model->count; i++) {
+            const rf_tensor *t = &model->tensors[i];
+            memset(t->data, 0, rf_tensor_bytes(t, 0));
+            strides[i] = (rf_stride){t, copy->tensors[i].data, 1};
+        }
+    while (
+        STARVES(++nth, rf_add_whitened(strides, model->count, &backend, &err)));
     for (size_t i = 0; i < model->count; i++)
-        CHECK((memcmp(tensors[i]->data, untouched[i]->data,
-                      rf_tensor_bytes(tensors[i], 0)) == 0) == (i < 4));
+        CHECK((memcmp(model->tensors[i].data, copy->tensors[i].data,
+                      rf_tensor_bytes(&model->tensors[i], 0)) == 0) == (i < 4));
     backend_close(&backend);
     rf_model_destroy(model);
     rf_model_destroy(copy);
@@ -106,7 +110,7 @@ int main(int argc, char **argv)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_values_become_equal_at_any_scale),
         cmocka_unit_test(test_null_directions_stay_small),
-        cmocka_unit_test(test_what_has_no_directions_is_passed_over),
+        cmocka_unit_test(test_what_has_no_directions_is_added_as_it_is),
     };
     return test_main(tests, RF_COUNT(tests), argc, argv);
 }

@@ -28,6 +28,11 @@ size_t rf_cargo_terms(const rf_cargo *cargo, size_t layer);
 rf_dtype rf_wire_dtype(const rf_tensor *t, rf_wire wire);
 uint64_t rf_wire_bytes(const rf_tensor *t, size_t terms, rf_wire wire);
 
+/* What they add to a round each way; a frozen tensor travels in none. */
+uint64_t rf_wire_bytes_up(const rf_tensor *t, size_t terms, rf_wire wire);
+uint64_t rf_wire_bytes_down(const rf_tensor *t, size_t terms, rf_wire wire,
+                            bool residual);
+
 /* The size of the whole layer that goes with a tensor's terms; or 0. */
 uint64_t rf_cargo_residual_bytes(const rf_cargo *cargo, size_t layer);
 

@@ -6,12 +6,9 @@
 #include <string.h>
 
 #include "core/memory.h"
-#include "transport/parcel.h"
-#include "transport/protocol.h"
+#include "transport/manifest.h"
 
 #define PREFIX sizeof(uint32_t)
-#define MAX_TENSORS 200000
-#define MAX_NAMES 4096 /* of ties in all, and of metadata keys */
 
 /* `*start` gets the place of the first value. */
 static rf_status read_manifest(Rf__Pb__Manifest **out, uint64_t *start,
@@ -51,44 +48,7 @@ static rf_status read_values(void *out, const rf_framed *file, uint64_t at,
     return RF_OK;
 }
 
-static bool read_shape(rf_shape *out, const Rf__Pb__Manifest__Tensor *entry)
-{
-    if (entry->n_shape > RF_MAX_DIMS)
-        return false;
-    *out = (rf_shape){entry->n_shape};
-    uint64_t count = 1; /* as if no dimension were 0 */
-    for (size_t i = 0; i < out->rank; i++) {
-        if (__builtin_mul_overflow(count, entry->shape[i] ? entry->shape[i] : 1,
-                                   &count) ||
-            count > SIZE_MAX / 16)
-            return false;
-        out->dims[i] = (size_t)entry->shape[i];
-    }
-    return true;
-}
-
 /* ---- Shards and models --------------------------------------------------- */
-
-/* As in a checkpoint: only floats are trained, and only matrices factorised. */
-static bool role_fits(const rf_tensor *t)
-{
-    if (t->role == RF_ROLE_FACTOR)
-        return rf_tensor_is_matrix(t);
-    return t->role != RF_ROLE_DENSE || rf_dtype_is_float(t->dtype);
-}
-
-static bool terms_fit(const Rf__Pb__Manifest__Tensor *entry, const rf_tensor *t)
-{
-    if (entry->n_omega != entry->terms || entry->n_index != entry->terms)
-        return false;
-    if (entry->terms ? t->role != RF_ROLE_FACTOR : entry->with_whole)
-        return false;
-    for (size_t i = 0; i < entry->terms; i++)
-        if (entry->index[i] >= rf_min(rf_tensor_side(t), INT32_MAX) ||
-            (i && entry->index[i] <= entry->index[i - 1]))
-            return false;
-    return true;
-}
 
 static rf_status unpack_whole(rf_tensor *t, const rf_framed *file, uint64_t at,
                               rf_error *err)
@@ -113,18 +73,8 @@ static rf_status unpack_tensor(rf_model *model, uint64_t *at,
                                rf_error *err)
 {
     rf_wire wire = (rf_wire)m->wire;
-    int dtype = rf_word_index(rf_dtype_names, entry->dtype),
-        role = rf_word_index(rf_role_names, entry->role);
-    rf_tensor *t, like = {entry->name,
-                          {entry->ties, entry->n_ties},
-                          (rf_role)role,
-                          (rf_dtype)dtype};
-    if (dtype < 0 || role < 0 || !read_shape(&like.shape, entry) ||
-        !role_fits(&like) || !terms_fit(entry, &like))
-        return rf_fail(
-            err, RF_EINVAL,
-            "tensor '%s' has an impossible type, role, shape or set of terms",
-            entry->name);
+    rf_tensor *t, like;
+    RF_TRY(rf_manifest_tensor(&like, entry, err));
     if (m->frozen && like.role == RF_ROLE_FROZEN)
         return rf_model_declare(&t, model, &like, err);
     uint64_t bytes = rf_wire_bytes(&like, entry->terms, wire),
@@ -151,31 +101,13 @@ static rf_status unpack_tensor(rf_model *model, uint64_t *at,
 static rf_status unpack_model(rf_model *model, const Rf__Pb__Manifest *m,
                               uint64_t at, const rf_framed *file, rf_error *err)
 {
-    size_t ties = 0;
-    for (size_t i = 0; i < m->n_tensors; i++)
-        ties += m->tensors[i]->n_ties;
-    if (m->n_tensors > MAX_TENSORS || ties > MAX_NAMES ||
-        m->n_metadata > MAX_NAMES)
-        return rf_fail(err, RF_EINVAL,
-                       "the manifest is past the limit of %d tensors, or of %d "
-                       "ties or metadata keys",
-                       MAX_TENSORS, MAX_NAMES);
-    if ((unsigned)m->wire > RF_WIRE_BFLOAT16)
-        return rf_fail(
-            err, RF_EINVAL,
-            "the values are of wire type %d, which is unknown; upgrade Refract",
-            (int)m->wire);
-
+    RF_TRY(rf_manifest_check(m, err));
     for (size_t i = 0; i < m->n_tensors; i++)
         RF_TRY(unpack_tensor(model, &at, m->tensors[i], m, file, err));
     if (at != rf_frames_content(file->size))
         return rf_fail(err, RF_EINVAL,
                        "the body goes on after its last tensor");
-    for (size_t i = 0; i < m->n_metadata; i++)
-        RF_TRY(rf_model_set(model, m->metadata[i]->key, m->metadata[i]->value,
-                            err));
-    model->roles_chosen = true;
-    return RF_OK;
+    return rf_manifest_metadata(model, m, err);
 }
 
 rf_status rf_parcel_unpack(rf_model **out, rf_wire *wire, uint64_t *frozen,
@@ -305,7 +237,7 @@ static rf_status check_update(const Rf__Pb__Manifest *m, uint64_t at,
         size_t terms = rf_cargo_terms(sent, layer);
         rf_shape shape;
         if (!entry || strcmp(entry->name, t->name) != 0 ||
-            entry->terms != terms || !read_shape(&shape, entry) ||
+            entry->terms != terms || !rf_manifest_shape(&shape, entry) ||
             !rf_shape_equal(&shape, &t->shape))
             return rf_fail(
                 err, RF_EINVAL,

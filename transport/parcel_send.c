@@ -3,8 +3,7 @@
 
 #include "core/file.h"
 #include "core/memory.h"
-#include "transport/parcel.h"
-#include "transport/protocol.h"
+#include "transport/manifest.h"
 
 const char *const rf_wire_names[] = {"float32", "bfloat16", NULL};
 
@@ -35,6 +34,18 @@ uint64_t rf_wire_bytes(const rf_tensor *t, size_t terms, rf_wire wire)
            rf_dtype_size(rf_wire_dtype(t, wire));
 }
 
+uint64_t rf_wire_bytes_up(const rf_tensor *t, size_t terms, rf_wire wire)
+{
+    return t->role == RF_ROLE_FROZEN ? 0 : rf_wire_bytes(t, terms, wire);
+}
+
+uint64_t rf_wire_bytes_down(const rf_tensor *t, size_t terms, rf_wire wire,
+                            bool residual)
+{
+    return rf_wire_bytes_up(t, terms, wire) + terms * sizeof *t->omega +
+           (terms && residual ? rf_wire_bytes(t, 0, RF_WIRE_BFLOAT16) : 0);
+}
+
 uint64_t rf_cargo_residual_bytes(const rf_cargo *cargo, size_t layer)
 {
     bool sent =
@@ -46,86 +57,10 @@ uint64_t rf_cargo_residual_bytes(const rf_cargo *cargo, size_t layer)
 
 /* ---- The head ------------------------------------------------------------ */
 
-/* A Manifest's parts. Its strings and multipliers are the cargo's own. */
-typedef struct {
-    Rf__Pb__Manifest__Tensor message;
-    uint64_t shape[RF_MAX_DIMS];
-} entry;
-
-typedef struct {
-    Rf__Pb__Manifest message;
-    entry *entries;
-    Rf__Pb__Manifest__Entry *metadata;
-    uint32_t *indices; /* of every term */
-} manifest;
-
-static void describe_terms(Rf__Pb__Manifest__Tensor *out, uint32_t *indices,
-                           const rf_cargo *cargo, size_t layer)
-{
-    const rf_tensor *t = &cargo->model->tensors[layer];
-    const rf_layer_plan *plan =
-        cargo->plan ? &cargo->plan->layers[layer] : NULL;
-    out->n_omega = out->n_index = out->terms;
-    out->omega = plan ? plan->draws[cargo->seat].omega : t->omega;
-    out->index = indices;
-    for (size_t i = 0; i < out->terms; i++)
-        indices[i] =
-            (uint32_t)(plan
-                           ? plan->terms.index[plan->draws[cargo->seat].slot[i]]
-                           : t->index[i]);
-}
-
-static void describe_tensors(manifest *m, const rf_cargo *cargo, bool as_update)
-{
-    uint32_t *indices = m->indices;
-    for (size_t layer = 0; layer < cargo->model->count; layer++) {
-        const rf_tensor *t = &cargo->model->tensors[layer];
-        if (as_update && t->role == RF_ROLE_FROZEN)
-            continue;
-        Rf__Pb__Manifest__Tensor *out = &m->entries[layer].message;
-        rf__pb__manifest__tensor__init(out);
-        out->name = t->name;
-        out->n_shape = t->shape.rank;
-        out->shape = m->entries[layer].shape;
-        for (size_t i = 0; i < t->shape.rank; i++)
-            out->shape[i] = t->shape.dims[i];
-        out->terms = (uint32_t)rf_cargo_terms(cargo, layer);
-        m->message.tensors[m->message.n_tensors++] = out;
-        if (as_update)
-            continue;
-        out->dtype = (char *)rf_dtype_names[t->dtype];
-        out->role = (char *)rf_role_names[t->role];
-        out->n_ties = t->ties.count;
-        out->ties = t->ties.items;
-        out->with_whole = rf_cargo_residual_bytes(cargo, layer) > 0;
-        describe_terms(out, indices, cargo, layer);
-        indices += out->terms;
-    }
-}
-
-static void describe_metadata(manifest *m, const rf_model *model)
-{
-    for (size_t i = 0; i < model->keys.count; i++) {
-        rf__pb__manifest__entry__init(&m->metadata[i]);
-        m->metadata[i].key = model->keys.items[i];
-        m->metadata[i].value = model->values.items[i];
-        m->message.metadata[m->message.n_metadata++] = &m->metadata[i];
-    }
-}
-
-static rf_status pack_head(rf_parcel *p, manifest *m, const rf_report *report,
+static rf_status pack_head(rf_parcel *p, const Rf__Pb__Manifest *m,
                            rf_error *err)
 {
-    m->message.wire = (Rf__Pb__Manifest__Wire)p->cargo.wire;
-    describe_tensors(m, &p->cargo, report != NULL);
-    if (report) {
-        m->message.examples = report->examples;
-        m->message.loss = report->loss;
-    } else {
-        m->message.frozen = p->cargo.frozen;
-        describe_metadata(m, p->cargo.model);
-    }
-    size_t size = rf__pb__manifest__get_packed_size(&m->message);
+    size_t size = rf__pb__manifest__get_packed_size(m);
     if (size > RF_MAX_MANIFEST_BYTES)
         return rf_fail(err, RF_EINVAL,
                        "the model's names and metadata take %zu bytes, and the "
@@ -136,34 +71,18 @@ static rf_status pack_head(rf_parcel *p, manifest *m, const rf_report *report,
     if (!p->head)
         return rf_fail_nomem(err);
     memcpy(p->head, &prefix, sizeof prefix);
-    p->starts[0] = sizeof prefix +
-                   rf__pb__manifest__pack(&m->message, p->head + sizeof prefix);
+    p->starts[0] =
+        sizeof prefix + rf__pb__manifest__pack(m, p->head + sizeof prefix);
     return RF_OK;
 }
 
 static rf_status make_head(rf_parcel *p, const rf_report *report, rf_error *err)
 {
-    const rf_model *model = p->cargo.model;
-    size_t terms = 0;
-    for (size_t layer = 0; layer < model->count; layer++)
-        terms += rf_cargo_terms(&p->cargo, layer);
-    manifest m = {
-        .message = RF__PB__MANIFEST__INIT,
-        .entries = rf_malloc(model->count, sizeof *m.entries),
-        .metadata = rf_malloc(model->keys.count, sizeof *m.metadata),
-        .indices = rf_malloc(terms, sizeof *m.indices),
-    };
-    m.message.tensors = rf_malloc(model->count, sizeof(void *));
-    m.message.metadata = rf_malloc(model->keys.count, sizeof(void *));
-    bool complete = m.entries && m.metadata && m.indices && m.message.tensors &&
-                    m.message.metadata;
-    rf_status st =
-        complete ? pack_head(p, &m, report, err) : rf_fail_nomem(err);
-    free(m.entries);
-    free(m.metadata);
-    free(m.indices);
-    free(m.message.tensors);
-    free(m.message.metadata);
+    rf_manifest m;
+    rf_status st = rf_manifest_draw(&m, &p->cargo, report, err);
+    if (st == RF_OK)
+        st = pack_head(p, &m.message, err);
+    rf_manifest_clear(&m);
     return st;
 }
 

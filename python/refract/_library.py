@@ -113,6 +113,8 @@ class CClientOptions(Structure):
         ("log", LogFn),
         ("progress", ProgressFn),
         ("context", c_void_p),
+        ("budget_bytes", c_uint64),
+        ("budget_is_process", c_bool),
     )
 
 

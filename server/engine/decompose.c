@@ -47,7 +47,7 @@ static rf_status decompose(rf_rank *r, rf_keep keep, rf_error *err)
     if (method.kind == RF_SVD_RANDOMIZED)
         return rf_svd_randomized(d->spectra, d->count, e->post.backend,
                                  r->round.settings.seed, r->round.number, err);
-    return (method.kind == RF_SVD_POLAR ? rf_svd_polar : rf_svd_exact)(
+    return (method.kind == RF_SVD_POLAR ? rf_svd_polar : rf_svd_values)(
         d->spectra, d->count, e->post.backend, err);
 }
 

@@ -241,8 +241,8 @@ static rf_status fold_optimized(const rf_rank *r, const rf_aggregation *a,
     return st;
 }
 
-static rf_status fold_owned(const rf_rank *r, const rf_aggregation *a,
-                            const double *shares, rf_error *err)
+static rf_status fold_layers(const rf_rank *r, const rf_aggregation *a,
+                             const double *shares, rf_error *err)
 {
     const rf_settings *settings = &r->round.settings;
     if (rf_settings_ceiling(settings))
@@ -258,6 +258,39 @@ static rf_status fold_owned(const rf_rank *r, const rf_aggregation *a,
             return rf_fail_in(err, RF_ENUMERIC,
                               "the updates overflow the model");
     return RF_OK;
+}
+
+typedef struct {
+    const rf_rank *r;
+    const double *shares;
+} folding;
+
+static rf_status fold_alone(void *context, size_t job, size_t worker,
+                            rf_error *err)
+{
+    const folding *f = context;
+    rf_aggregation a = aggregation_of(f->r);
+    rf_backend alone = *a.backend;
+    alone.pool = NULL;
+    a.backend = &alone;
+    a.layers += job;
+    a.layer_count = 1;
+    return fold_layers(f->r, &a, f->shares, err);
+}
+
+/* A fold of several steps takes each layer through them all on one thread, if
+ * it can. Then no thread waits for another between steps, and only the layers
+ * in hand have copies. */
+static rf_status fold_owned(const rf_rank *r, const rf_aggregation *a,
+                            const double *shares, rf_error *err)
+{
+    const rf_settings *settings = &r->round.settings;
+    bool has_steps =
+        rf_settings_ceiling(settings) || settings->optimizer.kind != RF_PLAIN;
+    return has_steps && a->backend->reentrant
+               ? rf_pool_run(a->backend->pool, a->layer_count, fold_alone,
+                             &(folding){r, shares}, err)
+               : fold_layers(r, a, shares, err);
 }
 
 rf_status rf_obey_fold(rf_rank *r, void *call, rf_error *err)

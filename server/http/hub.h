@@ -71,6 +71,7 @@ typedef struct {
     rf_action next; /* yet to be started */
 
     rf_model *committed; /* the spool's model, whose values stay in its file */
+    rf_packed outline;
     rf_spool spool;
     rf_model *frozen; /* those tensors alone, in the file that this process
                          began with */

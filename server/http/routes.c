@@ -13,6 +13,13 @@ static void route_health(const rf_call *call)
     rf_request_answer(call->request, (rf_answer){200}, "ok\n", 3);
 }
 
+static void route_outline(const rf_call *call)
+{
+    rf_request_answer(call->request, (rf_answer){200, RF_TYPE_PROTOBUF},
+                      call->hub->outline.bytes, call->hub->outline.size);
+}
+
+#define BY_JOINERS (RF_BY_JOIN_TOKEN | RF_BY_INVITATION | RF_BY_DEVICE)
 #define BY_INSIDERS (RF_BY_JOIN_TOKEN | RF_BY_DEVICE | RF_BY_OPERATOR)
 
 /* A path that ends in a slash is followed by a task's id. */
@@ -23,8 +30,8 @@ typedef struct {
 } route;
 
 static const route routes[] = {
-    {"POST", "/v1/join", RF_BY_JOIN_TOKEN | RF_BY_INVITATION | RF_BY_DEVICE,
-     rf_route_join},
+    {"GET", "/v1/outline", BY_JOINERS, route_outline},
+    {"POST", "/v1/join", BY_JOINERS, rf_route_join},
     {"POST", "/v1/task", RF_BY_DEVICE, rf_route_task},
     {"GET", "/v1/shards/", RF_BY_DEVICE, rf_route_shard},
     {"HEAD", "/v1/updates/", RF_BY_DEVICE, rf_route_update_head},

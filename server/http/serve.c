@@ -41,6 +41,9 @@ static rf_status open_hub(rf_hub *hub, rf_error *err)
     hub->now_ms = rf_clock_ms();
     RF_TRY(rf_rounds_recover(hub, err));
     RF_TRY(rf_scores_open(hub, err));
+    rf_outline outline =
+        rf_settings_outline(s->settings, s->fleet, hub->committed);
+    RF_TRY(rf_outline_pack(&hub->outline, &outline, err));
     hub->registry->changed = rf_hub_enrol;
     hub->registry->context = hub;
     hub->needed_ms = rf_clock_ms();
@@ -70,6 +73,7 @@ static void close_hub(rf_hub *hub)
     rf_coordinator_destroy(hub->coordinator);
     rf_registry_close(hub->registry);
     rf_journal_close(hub->scores);
+    free(hub->outline.bytes);
     free(hub->presences);
     free(hub->uploads);
     free(hub->unsound);

@@ -18,7 +18,8 @@ FUZZ_SOURCES := tests/fuzz/harness.c client/orders.c \
     $(addprefix formats/,dataset.c json.c scaling.c source.c yaml.c) \
     $(addprefix nn/,architecture.c arena.c builtin.c graph.c initialize.c \
                     network.c program.c) \
-    $(addprefix transport/,frames.c parcel_receive.c parcel_send.c protocol.c)
+    $(addprefix transport/,frames.c manifest.c outline.c parcel_receive.c \
+                            parcel_send.c protocol.c)
 FUZZ_LIBS = $(shell pkg-config --libs jansson yaml-0.1 zlib libprotobuf-c libxxhash) -lm
 
 # The parsers of files are in tests/fuzz/parsers, one to a target.

@@ -1,16 +1,18 @@
-/* The short messages: Join and Poll, which a server reads, and Welcome and
- * Task, which a device does. The first byte says which. */
+/* The short messages: Join and Poll, which a server reads, and Welcome,
+ * Task and Outline, which a device does. The first byte says which. */
 #include <string.h>
 
 #include "client/orders.h"
 #include "nn/program.h"
 #include "tests/fuzz/harness.h"
+#include "transport/outline.h"
 
-enum { JOIN, POLL, WELCOME, TASK, KINDS };
+enum { JOIN, POLL, WELCOME, TASK, OUTLINE, KINDS };
 
 static const ProtobufCMessageDescriptor *const types[KINDS] = {
     &rf__pb__join__descriptor, &rf__pb__poll__descriptor,
-    &rf__pb__welcome__descriptor, &rf__pb__task__descriptor};
+    &rf__pb__welcome__descriptor, &rf__pb__task__descriptor,
+    &rf__pb__outline__descriptor};
 
 static void seed(uint8_t kind, const ProtobufCMessage *message)
 {
@@ -44,6 +46,17 @@ void fuzz_prepare(void)
                              0.1,          0.9, 1e-4, 10, 5};
     Rf__Pb__Task task = {
         BASE(task), RF__PB__TASK__KIND__TRAIN, 3, 10, 7, 9, &recipe, 60000};
+    Rf__Pb__Manifest__Tensor tensor = {BASE(manifest__tensor),
+                                       "w",
+                                       "F32",
+                                       2,
+                                       (uint64_t[]){4, 6},
+                                       "factor"},
+                             *tensors = &tensor;
+    Rf__Pb__Manifest model = {BASE(manifest), .n_tensors = 1,
+                              .tensors = &tensors};
+    Rf__Pb__Outline outline = {BASE(outline), &model, 1, &(uint32_t){100}, 4};
+    seed(OUTLINE, &outline.base);
     seed(JOIN, &join.base);
     seed(POLL, &poll.base);
     seed(WELCOME, &welcome.base);
@@ -77,6 +90,13 @@ static void inspect_as_device(int kind, const uint8_t *bytes, size_t size)
         rf_welcome_read(&welcome, bytes, size, 500, &err) == RF_OK)
         REQUIRE(welcome.keep >= 1 && welcome.keep <= 500 &&
                 welcome.holdout >= 0 && welcome.holdout < 1);
+    rf_outline outline;
+    if (kind == OUTLINE &&
+        rf_outline_unpack(&outline, bytes, size, &err) == RF_OK) {
+        REQUIRE(outline.class_count >= 1 && outline.classes[0] >= 1 &&
+                rf_model_bytes(outline.model) < SIZE_MAX / 16);
+        rf_model_destroy(outline.model);
+    }
     rf_order order;
     if (kind != TASK || rf_order_read(&order, bytes, size, &err) != RF_OK ||
         order.kind != RF_ORDER_TRAIN)

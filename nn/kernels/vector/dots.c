@@ -11,8 +11,8 @@ INLINE quad fold_to_quad(vec v)
 {
     quad parts[LANES / 4];
     memcpy(parts, &v, sizeof v);
-    EACH (i, LANES / 4 - 1)
-        parts[0] += parts[i + 1];
+    for (size_t i = 1; i < LANES / 4; i++)
+        parts[0] += parts[i];
     return parts[0];
 }
 
