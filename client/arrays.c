@@ -158,7 +158,7 @@ static rf_status wrap(rf_dataset *data, const rf_network *network,
     return relabel(data, &a, &network->classes, err);
 }
 
-rf_status rf_arrays_work(rf_report *out, rf_task *task, bool trains,
+rf_status rf_arrays_work(rf_report *out, rf_task *task, rf_train_fn *work,
                          const rf_config *config, rf_error *err)
 {
     rf_network network = {0};
@@ -170,10 +170,10 @@ rf_status rf_arrays_work(rf_report *out, rf_task *task, bool trains,
         st = wrap(&data, &network, &config->options, err);
     rf_local local = {&network, {&data, NULL, data.count}};
     if (st == RF_OK)
-        st = rf_budget_fit_task(task, trains, &local, config, err);
+        st = rf_budget_fit_task(task, work == rf_train_locally, &local, config,
+                                err);
     if (st == RF_OK)
-        st = (trains ? rf_train_locally : rf_evaluate_locally)(out, task,
-                                                               &local, err);
+        st = work(out, task, &local, err);
     if (data.is_text)
         free(data.reals);
     free(data.labels);

@@ -18,7 +18,7 @@ rf_strings rf_arrays_features(const rf_schema *model);
 rf_schema rf_network_schema(const rf_network *network);
 
 /* Does a task with rf_train_locally or rf_evaluate_locally. */
-rf_status rf_arrays_work(rf_report *out, rf_task *task, bool trains,
+rf_status rf_arrays_work(rf_report *out, rf_task *task, rf_train_fn *work,
                          const rf_config *config, rf_error *err);
 
 /* Makes a callback's status and message fit to pass on. Before the call, `err`

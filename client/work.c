@@ -130,7 +130,9 @@ static rf_status call_worker(rf_report *out, rf_client *c,
     rf_link_report(&c->link, trains ? RF_STAGE_TRAINING : RF_STAGE_EVALUATING,
                    0, 0);
     if (o->data) {
-        rf_status st = rf_arrays_work(out, &task, trains, &c->config, err);
+        rf_status st = rf_arrays_work(
+            out, &task, trains ? rf_train_locally : rf_evaluate_locally,
+            &c->config, err);
         c->micro_batch = task.recipe.micro_batch;
         return st;
     }

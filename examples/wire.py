@@ -26,11 +26,11 @@ def message_types() -> list[Any]:
     )
     files = descriptor_pb2.FileDescriptorSet.FromString(described).file
     types = message_factory.GetMessages(list(files))
-    names = ("Join", "Welcome", "Poll", "Task", "Manifest")
+    names = ("Join", "Welcome", "Poll", "Task", "Manifest", "Outline")
     return [types[f"rf.pb.{name}"] for name in names]
 
 
-Join, Welcome, Poll, Task, Manifest = message_types()
+Join, Welcome, Poll, Task, Manifest, Outline = message_types()
 
 
 def checksum(content: bytes, key: int, index: int) -> bytes:

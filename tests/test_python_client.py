@@ -26,6 +26,21 @@ def lift(task):
     return refract.Report(10, 0.5)
 
 
+def test_a_budget_picks_the_class_whose_shard_fits(lab, data):
+    server = lab.serve(
+        data=data, model="mlp", width=4, clients=1, rounds=1, keep="0.1,1"
+    )
+    with (
+        refract.Client(lift, budget_bytes=1000, **reach(server)) as client,
+        pytest.raises(refract.InputError, match="smallest budget"),
+    ):
+        client.run()
+    flags = reach(server) | {"name": "small", "budget_bytes": 7 * 2**20}
+    with refract.Client(lambda task: refract.Report(1, 1), **flags) as client:
+        client.run()
+    assert server.devices()["small"]["keep"] == 0.1
+
+
 def test_c_and_python_train_in_the_same_round(lab, data, tmp_path):
     server = lab.serve(data=data, clients=2, rounds=2, keep=0.2, holdout=0.1, **TINY)
     native = lab.client(server, data, name="c")

@@ -102,6 +102,7 @@ class Client:
         model_file: StrPath | None = None,
         give_up: float | None = None,
         max_bytes: int | None = None,
+        budget_bytes: int | None = None,
         progress: Callable[[Progress], object] | None = None,
         quiet: bool = False,
     ):
@@ -113,6 +114,8 @@ class Client:
             raise InputError(f"keep is a ratio from 0.001 to 1, not {keep}")
         if not 0 <= (give_up or 0) < 1e15 or not 0 <= (max_bytes or 0) < 2**64:
             raise InputError("give_up and max_bytes must be finite, and not negative")
+        if budget_bytes is not None and not 0 < budget_bytes < 2**63:
+            raise InputError(f"budget_bytes is a positive size, not {budget_bytes}")
         if token_file is not None:
             token = _read_secret(token_file).decode("utf-8-sig", "replace").strip()
         self.name = socket.gethostname() if name is None else name
@@ -142,6 +145,7 @@ class Client:
             model_file=_optional(model_file),
             give_up_ms=math.ceil(1000 * (give_up or 0)),
             max_bytes=max_bytes or 0,
+            budget_bytes=budget_bytes or 0,
         )
         self._connect_callbacks(train, evaluate)
         self._handle, err = ctypes.c_void_p(), CError()

@@ -7,6 +7,7 @@
 static atomic_bool armed;
 static atomic_long countdown;
 static fault_kind armed_kind;
+static atomic_size_t allocated;
 
 void fault_arm(fault_kind kind, long nth)
 {
@@ -19,6 +20,11 @@ bool fault_disarm(void)
 {
     armed = false;
     return countdown <= 0;
+}
+
+size_t bytes_allocated(void)
+{
+    return allocated;
 }
 
 static bool strikes(fault_kind kind)
@@ -47,6 +53,7 @@ int __wrap_rename(const char *from, const char *to);
 
 int __wrap_posix_memalign(void **out, size_t alignment, size_t size)
 {
+    allocated += size;
     return strikes(FAULT_MEMORY) ? ENOMEM
                                  : __real_posix_memalign(out, alignment, size);
 }

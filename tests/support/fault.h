@@ -4,6 +4,7 @@
 #define RF_TESTS_SUPPORT_FAULT_H
 
 #include <stdbool.h>
+#include <stddef.h>
 
 typedef enum {
     FAULT_MEMORY, /* rf_malloc and all that is built on it */
@@ -14,5 +15,8 @@ void fault_arm(fault_kind kind, long nth); /* from 1 */
 
 /* Returns whether the fault struck. */
 bool fault_disarm(void);
+
+/* The bytes of every allocation so far, freed or not. */
+size_t bytes_allocated(void);
 
 #endif
