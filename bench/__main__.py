@@ -17,8 +17,9 @@ def main(build: str, *parts: str) -> int:
         command = [sys.executable, "-m", "bench", build]
         return max([subprocess.call([*command, part]) for part in parts or PARTS])
     part = importlib.import_module(f"bench.{parts[0]}")
+    figures = part.figures(Path(build).resolve())
     print(f"\n{part.__doc__}\n", flush=True)
-    return 0 if report_all(part.figures(Path(build).resolve())) else 1
+    return 0 if report_all(figures) else 1
 
 
 if __name__ == "__main__":

@@ -124,13 +124,7 @@ def sampling(build: Path, path: Path) -> Iterator[Figure]:
     yield median_of("conditional Poisson at 4,096", shares, "%", under=5, note=note)
 
 
-def figures(build: Path) -> Iterator[Figure]:
-    if not TUNED.items() <= os.environ.items():
-        os.execve(sys.executable, sys.orig_argv, os.environ | TUNED)
-    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
-    torch.set_num_threads(1)
-    torch.set_flush_denormal(True)
-
+def comparisons(build: Path) -> Iterator[Figure]:
     yield from steps(build)
     with refract(build, "resnet18") as own:
         yield from shards(own, "ResNet-18", 7, warm=True)
@@ -141,3 +135,12 @@ def figures(build: Path) -> Iterator[Figure]:
         with refract(build, path) as own:
             yield from shards(own, "GPT-2's 48 matrices", 2, warm=False)
         yield from sampling(build, path)
+
+
+def figures(build: Path) -> Iterator[Figure]:
+    if not TUNED.items() <= os.environ.items():
+        os.execve(sys.executable, sys.orig_argv, os.environ | TUNED)
+    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+    torch.set_num_threads(1)
+    torch.set_flush_denormal(True)
+    return comparisons(build)

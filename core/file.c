@@ -178,6 +178,16 @@ static rf_status draft_stem(rf_path *out, const char *path, rf_error *err)
                           rf_path_parent(path).text, rf_path_name(path));
 }
 
+void rf_write_behind(int fd, uint64_t offset, size_t count)
+{
+    const uint64_t stride = (uint64_t)1 << 20;
+    uint64_t first = offset / stride * stride,
+             end = (offset + count) / stride * stride;
+    if (first < end) /* any failure is for the last sync to report */
+        (void)sync_file_range(fd, (off_t)first, (off_t)(end - first),
+                              SYNC_FILE_RANGE_WRITE);
+}
+
 static rf_status open_draft(rf_draft *draft, const char *path, mode_t most,
                             rf_error *err)
 {
@@ -193,6 +203,7 @@ static rf_status open_draft(rf_draft *draft, const char *path, mode_t most,
     RF_TRY(draft_stem(&draft->hidden, path, err));
     RF_TRY(rf_path_format(&draft->hidden, err, "%s%ld", draft->hidden.text,
                           (long)getpid()));
+    draft->size = 0;
     /* A file that its owner made private stays so. */
     mode_t mode = replacing ? (info.st_mode & 0666) | S_IWUSR : 0666;
     draft->fd = open(draft->hidden.text,
@@ -210,10 +221,8 @@ rf_status rf_draft_write(rf_draft *draft, const void *bytes, size_t count,
                          rf_error *err)
 {
     RF_TRY(rf_write_all(draft->fd, bytes, count, draft->path.text, err));
-    /* The disk may as well start now. Any failure is for the last sync to
-     * report. */
-    if (count >= (size_t)1 << 20)
-        (void)sync_file_range(draft->fd, 0, 0, SYNC_FILE_RANGE_WRITE);
+    rf_write_behind(draft->fd, draft->size, count);
+    draft->size += count;
     return RF_OK;
 }
 

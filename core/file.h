@@ -47,10 +47,15 @@ rf_status rf_read_at(void *out, int fd, size_t count, uint64_t offset,
 rf_status rf_write_at(int fd, const void *bytes, size_t count, uint64_t offset,
                       const char *path, rf_error *err);
 
+/* Lets the disk start on each MiB that such a write has completed, so that a
+ * sync at the end has little to wait for. */
+void rf_write_behind(int fd, uint64_t offset, size_t count);
+
 /* A file being written under a hidden name beside its final one. */
 typedef struct {
     int fd;
     rf_path path, hidden;
+    uint64_t size;
 } rf_draft;
 
 rf_status rf_draft_open(rf_draft *draft, const char *path, rf_error *err);

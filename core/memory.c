@@ -1,6 +1,19 @@
 #include "core/memory.h"
 
 #include <string.h>
+#include <sys/mman.h>
+
+/* A fault for each small page costs a large array more than its first use does.
+ * Only the huge pages that lie wholly inside it are asked for, so that no more
+ * becomes resident than was allocated. */
+static void prefer_huge_pages(char *block, size_t bytes)
+{
+    const size_t page = (size_t)2 << 20;
+    size_t lead = -(uintptr_t)block % page;
+    if (bytes >= lead + page)
+        (void)madvise(block + lead, (bytes - lead) / page * page,
+                      MADV_HUGEPAGE);
+}
 
 void *rf_malloc(size_t count, size_t size)
 {
@@ -8,6 +21,7 @@ void *rf_malloc(size_t count, size_t size)
     void *block = NULL;
     if (bytes > PTRDIFF_MAX || posix_memalign(&block, RF_ALIGN, bytes) != 0)
         return NULL;
+    prefer_huge_pages(block, bytes);
     return block;
 }
 

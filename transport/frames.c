@@ -109,6 +109,7 @@ rf_status rf_frame_sink_take(rf_frame_sink *sink, const void *bytes,
         RF_TRY(check_frame(sink->frame, file, sink->stored, err));
         RF_TRY(rf_write_at(file->fd, sink->frame, size, sink->stored,
                            file->path, err));
+        rf_write_behind(file->fd, sink->stored, size);
         sink->stored += size;
     }
     return RF_OK;

@@ -302,16 +302,23 @@ static rf_status make_factors(rf_rank *r, size_t end, rf_error *err)
     return st;
 }
 
-/* A batch is one layer, or as many as fit in this part of the model: little
- * memory, and yet work for many threads if the model is large. */
+/* A batch is one layer, or as many as have factors that fit in this part of the
+ * model: little memory, and yet work for many threads. */
 #define BATCH_DIVISOR 8
 
-static size_t end_of_batch(const rf_model *model, size_t first)
+static size_t factor_values(const rf_rank *r, size_t layer)
 {
+    size_t terms = r->round.plan->layers[layer].terms.count;
+    return terms ? rf_tensor_values(&r->engine.model->tensors[layer], terms)
+                 : 0;
+}
+
+static size_t end_of_batch(const rf_rank *r)
+{
+    const rf_model *model = r->engine.model;
     size_t most = rf_model_values(model) / BATCH_DIVISOR,
-           batch = rf_tensor_values(&model->tensors[first], 0), end = first + 1;
-    while (end < model->count &&
-           (batch += rf_tensor_values(&model->tensors[end], 0)) <= most)
+           end = r->round.dealing->reached, batch = factor_values(r, end++);
+    while (end < model->count && (batch += factor_values(r, end)) <= most)
         end++;
     return end;
 }
@@ -319,8 +326,7 @@ static size_t end_of_batch(const rf_model *model, size_t first)
 rf_status rf_rank_make_factors(rf_rank *r, rf_error *err)
 {
     while (r->round.dealing)
-        RF_TRY(make_factors(
-            r, end_of_batch(r->engine.model, r->round.dealing->reached), err));
+        RF_TRY(make_factors(r, end_of_batch(r), err));
     return RF_OK;
 }
 
@@ -340,8 +346,9 @@ static rf_status gather_factors(rf_rank *r, size_t layer, rf_error *err)
 
 rf_status rf_obey_reach(rf_rank *r, void *call, rf_error *err)
 {
-    size_t first = r->round.dealing->reached,
-           end = end_of_batch(r->engine.model, first);
+    size_t first = r->round.dealing->reached, end = end_of_batch(r);
+    RF_TRY(rf_carry(rf_rank_route(r, RF_LEADER, RF_EVERYONE), &end, sizeof end,
+                    err));
     RF_TRY(make_factors(r, end, err));
     for (size_t layer = first; layer < end; layer++)
         if (r->round.plan->layers[layer].terms.count)
