@@ -100,6 +100,9 @@ $(BUILD)/obj/refract.pb-c.o: $(MESSAGES) Makefile
 $(BUILD)/obj/%.o: %.c Makefile $(MESSAGES)
 	$(call say,CC) $(COMPILE) -c $< -o $@
 
+# No result depends on these sums, which only check others.
+$(BUILD)/obj/core/sums.o: COMPILE += -ffp-contract=fast
+
 $(BUILD)/obj/nn/builtin.o: $(wildcard nn/models/*.yaml)
 
 $(BUILD)/librefract.a: $(DEVICE)
@@ -140,8 +143,8 @@ sanitize:
 
 C_FOLDERS := core backends backends/mpi formats nn nn/kernels nn/kernels/vector spectral \
              sampling aggregation transport include client client/examples server \
-             server/engine server/http server/onnx cli tests tests/support tests/fuzz bench \
-             bench/ledger
+             server/engine server/http server/onnx cli tests tests/support tests/fuzz \
+             tests/rig bench bench/ledger
 C_FILES := $(wildcard $(C_FOLDERS:%=%/*.c))
 H_FILES := $(wildcard $(C_FOLDERS:%=%/*.h))
 
@@ -187,7 +190,7 @@ accuracy: $(BUILD)/refract | setup-data
 	$< sweep bench/accuracy.yaml --out runs/accuracy --resume
 
 -include formats/onnx.mk client/sdk.mk backends/mpi/mpi.mk backends/cuda/cuda.mk tests/cuda/double.mk \
-         tests/fuzz/fuzz.mk tests/soak/soak.mk python/python.mk experiments/experiments.mk
+         tests/fuzz/fuzz.mk tests/rig/rig.mk tests/soak/soak.mk python/python.mk experiments/experiments.mk
 
 # ---- Set-up -----------------------------------------------------------------
 

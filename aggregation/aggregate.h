@@ -39,6 +39,10 @@ typedef struct {
     const size_t *layers; /* the tensors to work on, largest first */
     size_t layer_count;
     const rf_backend *backend;
+
+    /* By client, unless NULL: it is folded as if it had made only this part of
+     * its change to what it was sent. */
+    const double *scales;
 } rf_aggregation;
 
 /* For each client with examples, sets faults[client] to one more than the last
@@ -47,12 +51,14 @@ rf_status rf_aggregate_measure(double *faults, const rf_aggregation *a,
                                const double *examples, rf_error *err);
 
 /* Shares in proportion to examples * keep^capacity_weight, summing to 1.
- * Returns false, with all of them 0, if no client has examples. */
+ * Returns false, with all of them 0, if no client has examples. The two arrays
+ * may be one. */
 bool rf_aggregate_shares(double *shares, const rf_plan *plan,
                          const double *examples, double capacity_weight);
 
 /* Changes the layers in place, on the host and in the back end. A client whose
- * share is 0 is never read. After a failure their values are undefined. */
+ * share is 0 is never read. Under RF_DELTA the shares need not sum to 1. After
+ * a failure the values are undefined. */
 rf_status rf_aggregate_fold(const rf_aggregation *a, rf_rule rule,
                             const double *shares, rf_error *err);
 

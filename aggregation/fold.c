@@ -1,8 +1,12 @@
 #include "aggregation/fold.h"
 
+#include <math.h>
 #include <string.h>
 
 #include "core/memory.h"
+
+/* Shares that come this close to 1 sum to it. */
+#define SHARE_ROUNDING 1e-9
 
 const char *const rf_rule_names[] = {"fedhm", "factors", "delta", "truncated",
                                      NULL};
@@ -63,24 +67,42 @@ static rf_status take_largest(const block *b, void *scratch, rf_error *err)
     return RF_OK;
 }
 
-/* `sum` is zeroed scratch. Under RF_DELTA the model stands in for the sharded
- * clients, whose changes come later. */
+/* What the tensor as it was counts for: the part of each change that is clipped
+ * off. Under RF_DELTA it also stands in for the sharded clients, whose changes
+ * come later, and for whatever the shares leave of 1. */
+static double standing_share(const block *b)
+{
+    const rf_fold *fold = b->fold;
+    const rf_draw *draws = fold->a->plan->layers[b->layer].draws;
+    double clipped = 0, left = 1;
+    for (size_t c = 0; c < fold->a->plan->client_count; c++)
+        if (draws[c].count == 0) {
+            clipped += fold->shares[c] * (1 - rf_fold_scale(fold, c));
+            left -= fold->shares[c];
+        }
+    return fold->rule == RF_DELTA && fabs(left) > SHARE_ROUNDING
+               ? clipped + left
+               : clipped;
+}
+
+/* `sum` is zeroed scratch. */
 static rf_status average(const block *b, double *sum, void *scratch,
                          rf_error *err)
 {
     const rf_aggregation *a = b->fold->a;
     float *w = (float *)a->model->tensors[b->layer].data + b->span.first;
     for (size_t c = 0; c < a->plan->client_count; c++) {
-        bool sharded = a->plan->layers[b->layer].draws[c].count > 0;
-        double share = b->fold->shares[c];
-        if (share == 0 || (sharded && b->fold->rule != RF_DELTA))
+        double share = b->fold->shares[c] * rf_fold_scale(b->fold, c);
+        if (share == 0 || a->plan->layers[b->layer].draws[c].count > 0)
             continue;
-        const void *values = w;
-        if (!sharded)
-            RF_TRY(read_block(&values, scratch, b, c, err));
+        const void *values;
+        RF_TRY(read_block(&values, scratch, b, c, err));
         for (size_t i = 0; i < b->span.count; i++)
             sum[i] += share * ((const float *)values)[i];
     }
+    double standing = standing_share(b);
+    for (size_t i = 0; standing != 0 && i < b->span.count; i++)
+        sum[i] += standing * w[i];
     for (size_t i = 0; i < b->span.count; i++)
         w[i] = (float)sum[i];
     return RF_OK;

@@ -12,9 +12,15 @@ typedef struct {
     double fade;
 } rf_fold;
 
-/* The scratch bytes that reading any client's terms of a layer needs, or a
- * block of the layer whole. */
+static inline double rf_fold_scale(const rf_fold *fold, size_t client)
+{
+    return fold->a->scales ? fold->a->scales[client] : 1;
+}
+
+/* The scratch bytes that reading terms needs, or a block of a whole tensor: of
+ * any client in one layer, and of one client in any. */
 size_t rf_largest_update(const rf_aggregation *a, size_t layer);
+size_t rf_largest_update_of(const rf_aggregation *a, size_t client);
 
 /* All the terms that a client trained of a layer. */
 rf_status rf_read_terms(const float **values, void *scratch,

@@ -4,8 +4,9 @@
  *   delta    the same, less the terms that were sent, weighted alike
  *   factors  the mean of each held term, less that term as it was sent
  *
- * A truncation is the same sum, of just the plan's terms, and the old layer
- * goes.
+ * An update that is clipped goes in by its scale, and the terms that it was
+ * sent by the rest. A truncation is the same sum, of just the plan's terms, and
+ * the old layer goes.
  *
  * Terms are stacked, many clients deep, so that one product adds them all. A
  * few lanes each work through one layer at a time and reuse their stacks, which
@@ -13,6 +14,7 @@
 #include <string.h>
 
 #include "aggregation/fold.h"
+#include "backends/sentry.h"
 #include "core/memory.h"
 
 /* A product this deep already runs at the BLAS's full speed. */
@@ -26,9 +28,13 @@ typedef struct {
     bool replaces;     /* the next product overwrites the layer */
 
     size_t depth;
-    rf_array u, v;  /* (depth, rows) and (depth, cols) */
-    double *weight; /* by sent term: what its holders add up to */
-    void *scratch;  /* for reading an update */
+    float *u, *scales;    /* (depth, rows) and (depth) */
+    rf_array scaled_u, v; /* (depth, rows) and (depth, cols) */
+    void *scratch;        /* for reading an update */
+
+    /* By sent term: what its holders add up to, and how much of that is clipped
+     * off. */
+    double *weight, *clipped;
 } lane;
 
 typedef struct {
@@ -45,6 +51,11 @@ static bool has_work(const rf_fold *fold, size_t layer)
                : rf_fold_holders(fold, layer, true) > 0;
 }
 
+static bool needs_sent(const rf_fold *fold)
+{
+    return fold->rule != RF_FEDHM || fold->a->scales;
+}
+
 /* A client's terms go on the stack together, and so do the sent terms. */
 static size_t capacity_for(const rf_fold *fold, size_t layer)
 {
@@ -56,7 +67,7 @@ static size_t capacity_for(const rf_fold *fold, size_t layer)
         drawn += plan->draws[c].count;
         largest = rf_max(largest, plan->draws[c].count);
     }
-    size_t sent = fold->rule == RF_FEDHM ? 0 : plan->terms.count;
+    size_t sent = needs_sent(fold) ? plan->terms.count : 0;
     return rf_max(rf_max(largest, sent), rf_min(drawn + sent, STACK_DEPTH));
 }
 
@@ -71,16 +82,21 @@ static void begin_layer(lane *l, const rf_fold *fold, size_t layer)
     l->capacity = capacity_for(fold, layer);
     bool cuts = fold->rule == RF_TRUNCATED;
     l->next_client = cuts ? fold->a->plan->client_count : 0;
-    l->sent_pending = fold->rule != RF_FEDHM;
+    l->sent_pending = needs_sent(fold);
     l->replaces = cuts || (fold->rule == RF_FEDHM &&
                            rf_fold_holders(fold, layer, false) == 0);
 
     memset(l->weight, 0, plan->terms.count * sizeof *l->weight);
+    memset(l->clipped, 0, plan->terms.count * sizeof *l->clipped);
     for (size_t c = 0; c < fold->a->plan->client_count; c++) {
         const rf_draw *draw = &plan->draws[c];
-        for (size_t i = 0; i < draw->count; i++)
-            l->weight[draw->slot[i]] +=
-                fold->shares[c] * (fold->rule == RF_DELTA ? draw->omega[i] : 1);
+        for (size_t i = 0; i < draw->count; i++) {
+            double part =
+                fold->shares[c] *
+                (cuts || fold->rule == RF_FACTORS ? 1 : draw->omega[i]);
+            l->weight[draw->slot[i]] += part;
+            l->clipped[draw->slot[i]] += part * (1 - rf_fold_scale(fold, c));
+        }
     }
 }
 
@@ -89,10 +105,10 @@ static void stack_trained(lane *l, const float *u, const rf_draw *draw,
 {
     size_t n = draw->count;
     for (size_t i = 0; i < n; i++) {
-        float *column = l->u.host + (l->depth + i) * l->rows;
-        float scale = (float)(share * draw->omega[i]);
+        float *column = l->u + (l->depth + i) * l->rows;
+        l->scales[l->depth + i] = (float)(share * draw->omega[i]);
         for (size_t r = 0; r < l->rows; r++)
-            column[r] = scale * u[r * n + i];
+            column[r] = u[r * n + i];
     }
     memcpy(l->v.host + l->depth * l->cols, u + l->rows * n,
            n * l->cols * sizeof *u);
@@ -100,29 +116,35 @@ static void stack_trained(lane *l, const float *u, const rf_draw *draw,
 }
 
 /* The stack has a row for each sent term, which gathers that term's mean. */
+static void add_to_mean(const lane *l, size_t slot, const float *u,
+                        size_t u_step, const float *v, double share)
+{
+    float part = (float)(share / l->weight[slot]);
+    for (size_t r = 0; r < l->rows; r++)
+        l->u[slot * l->rows + r] += part * u[r * u_step];
+    for (size_t j = 0; j < l->cols; j++)
+        l->v.host[slot * l->cols + j] += part * v[j];
+}
+
 static void add_to_means(lane *l, const float *u, const rf_draw *draw,
                          double share)
 {
     size_t n = draw->count;
-    const float *v = u + l->rows * n;
-    for (size_t i = 0; i < n; i++) {
-        size_t slot = draw->slot[i];
-        float part = (float)(share / l->weight[slot]);
-        for (size_t r = 0; r < l->rows; r++)
-            l->u.host[slot * l->rows + r] += part * u[r * n + i];
-        for (size_t j = 0; j < l->cols; j++)
-            l->v.host[slot * l->cols + j] += part * v[i * l->cols + j];
-    }
+    for (size_t i = 0; i < n; i++)
+        add_to_mean(l, draw->slot[i], u + i, n, u + l->rows * n + i * l->cols,
+                    share);
 }
 
-/* What a sent term is added with, if its holders weigh `held`. */
-static double sent_scale(const rf_fold *fold, double held)
+/* What a sent term is added with. */
+static double sent_scale(const rf_fold *fold, double held, double clipped)
 {
     switch (fold->rule) {
     case RF_TRUNCATED:
         return 1 - fold->fade * (1 - held);
     case RF_DELTA:
-        return -held;
+        return clipped - held;
+    case RF_FEDHM:
+        return clipped;
     default:
         return held > 0 ? -1 : 0;
     }
@@ -133,15 +155,17 @@ static rf_status stack_sent(lane *l, const rf_fold *fold, rf_error *err)
     const rf_plan *plan = fold->a->plan;
     const rf_terms *sent = &plan->layers[l->layer].terms;
     for (size_t slot = 0; slot < sent->count; slot++) {
-        float scale = (float)sent_scale(fold, l->weight[slot]);
-        if (scale == 0) /* nobody who held it answered */
+        float scale =
+            (float)sent_scale(fold, l->weight[slot], l->clipped[slot]);
+        if (scale == 0)
             continue;
-        for (size_t r = 0; r < l->rows; r++)
-            l->u.host[l->depth * l->rows + r] =
-                scale * sent->u[slot * l->rows + r];
-        RF_TRY(rf_plan_read_v(l->v.host + l->depth * l->cols, plan, l->layer,
-                              slot * l->cols, l->cols, err));
-        l->depth++;
+        float *u = l->u + l->depth * l->rows,
+              *v = l->v.host + l->depth * l->cols;
+        memcpy(u, sent->u + slot * l->rows, l->rows * sizeof *u);
+        RF_TRY(rf_plan_read_v(v, plan, l->layer, slot * l->cols, l->cols, err));
+        if (fold->rule == RF_FACTORS && l->clipped[slot] > 0)
+            add_to_mean(l, slot, u, 1, v, l->clipped[slot]);
+        l->scales[l->depth++] = scale;
     }
     return RF_OK;
 }
@@ -160,12 +184,15 @@ static rf_status fill(void *context, size_t index, size_t worker, rf_error *err)
     const rf_layer_plan *plan = &a->plan->layers[l->layer];
     if (fold->rule == RF_FACTORS && l->next_client == 0) {
         l->depth = plan->terms.count;
-        memset(l->u.host, 0, l->depth * l->rows * sizeof(float));
+        for (size_t i = 0; i < l->depth; i++)
+            l->scales[i] = 1;
+        memset(l->u, 0, l->depth * l->rows * sizeof(float));
         memset(l->v.host, 0, l->depth * l->cols * sizeof(float));
     }
     for (; l->next_client < a->plan->client_count; l->next_client++) {
         const rf_draw *draw = &plan->draws[l->next_client];
-        double share = fold->shares[l->next_client];
+        double share =
+            fold->shares[l->next_client] * rf_fold_scale(fold, l->next_client);
         if (share == 0 || draw->count == 0)
             continue;
         if (fold->rule != RF_FACTORS && l->depth + draw->count > l->capacity)
@@ -209,11 +236,10 @@ static rf_status multiply_stacks(const stacker *s, rf_error *err)
     for (lane *l = s->lanes; l < s->lanes + s->lane_count; l++) {
         if (l->depth == 0)
             continue;
-        RF_TRY(backend->push(backend, l->u.buffer, l->depth * l->rows, err));
         RF_TRY(backend->push(backend, l->v.buffer, l->depth * l->cols, err));
         s->products[count++] = (rf_product){
             .c = a->weights[l->layer].buffer,
-            .a = l->u.buffer,
+            .a = l->scaled_u.buffer,
             .b = l->v.buffer,
             .m = l->rows,
             .n = l->cols,
@@ -223,17 +249,20 @@ static rf_status multiply_stacks(const stacker *s, rf_error *err)
             .transpose_a = true,
             .alpha = 1,
             .beta = l->replaces ? 0 : 1,
+            .name = a->model->tensors[l->layer].name,
+            .unscaled = l->u,
+            .scales = l->scales,
         };
         l->replaces = false;
     }
-    return backend->multiply(backend, s->products, count, err);
+    return rf_multiply(backend, s->products, count, err);
 }
 
 /* Every lane gets room for the most demanding layer. */
 static rf_status equip_lanes(const stacker *s, rf_error *err)
 {
     const rf_aggregation *a = s->fold->a;
-    size_t u_count = 0, v_count = 0, terms = 0, scratch_bytes = 0;
+    size_t u_count = 0, v_count = 0, depth = 0, terms = 0, scratch_bytes = 0;
     for (size_t i = 0; i < a->layer_count; i++) {
         size_t layer = a->layers[i], capacity = capacity_for(s->fold, layer);
         if (capacity == 0)
@@ -242,16 +271,20 @@ static rf_status equip_lanes(const stacker *s, rf_error *err)
                          capacity * rf_tensor_rows(&a->model->tensors[layer]));
         v_count = rf_max(v_count,
                          capacity * rf_tensor_cols(&a->model->tensors[layer]));
+        depth = rf_max(depth, capacity);
         terms = rf_max(terms, a->plan->layers[layer].terms.count);
         scratch_bytes = rf_max(scratch_bytes, rf_largest_update(a, layer));
     }
     for (lane *l = s->lanes; l < s->lanes + s->lane_count; l++) {
-        RF_TRY(rf_array_init(&l->u, a->backend, NULL, u_count, err));
+        RF_TRY(rf_array_init(&l->scaled_u, a->backend, NULL, u_count, err));
         RF_TRY(rf_array_init(&l->v, a->backend, NULL, v_count, err));
-        l->weight = rf_malloc(terms, sizeof *l->weight);
+        l->u = rf_malloc(u_count + depth, sizeof *l->u);
+        l->weight = rf_malloc(2 * terms, sizeof *l->weight);
         l->scratch = rf_malloc(scratch_bytes, 1);
-        if (!l->weight || !l->scratch)
+        if (!l->u || !l->weight || !l->scratch)
             return rf_fail_nomem(err);
+        l->scales = l->u + u_count;
+        l->clipped = l->weight + terms;
     }
     return RF_OK;
 }
@@ -263,13 +296,6 @@ static rf_status run(stacker *s, rf_error *err)
     while (assign_layers(s)) {
         RF_TRY(rf_pool_run(a->backend->pool, s->lane_count, fill, s, err));
         RF_TRY(multiply_stacks(s, err));
-    }
-    for (size_t i = 0; i < a->layer_count; i++) {
-        size_t layer = a->layers[i];
-        if (has_work(s->fold, layer))
-            RF_TRY(a->backend->pull(
-                a->backend, a->weights[layer].buffer,
-                rf_tensor_values(&a->model->tensors[layer], 0), err));
     }
     return RF_OK;
 }
@@ -287,8 +313,9 @@ rf_status rf_fold_terms(const rf_fold *fold, rf_error *err)
     };
     rf_status st = s.lanes && s.products ? run(&s, err) : rf_fail_nomem(err);
     for (size_t i = 0; s.lanes && i < lane_count; i++) {
-        rf_array_clear(&s.lanes[i].u, backend);
+        rf_array_clear(&s.lanes[i].scaled_u, backend);
         rf_array_clear(&s.lanes[i].v, backend);
+        free(s.lanes[i].u);
         free(s.lanes[i].weight);
         free(s.lanes[i].scratch);
     }

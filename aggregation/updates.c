@@ -19,16 +19,30 @@ rf_updates rf_updates_in_memory(rf_model **shards)
     return (rf_updates){read_shard, shards};
 }
 
-size_t rf_largest_update(const rf_aggregation *a, size_t layer)
+static size_t scratch_bytes(const rf_aggregation *a, size_t client,
+                            size_t layer)
 {
     const rf_tensor *t = &a->model->tensors[layer];
+    size_t terms = a->plan->layers[layer].draws[client].count,
+           count = rf_tensor_values(t, terms);
+    return (terms ? count : rf_block_at(0, count).count) *
+           rf_tensor_value_size(t);
+}
+
+size_t rf_largest_update(const rf_aggregation *a, size_t layer)
+{
     size_t most = 0;
-    for (size_t c = 0; c < a->plan->client_count; c++) {
-        size_t terms = a->plan->layers[layer].draws[c].count,
-               count = rf_tensor_values(t, terms);
-        most = rf_max(most, terms ? count : rf_block_at(0, count).count);
-    }
-    return most * rf_tensor_value_size(t);
+    for (size_t c = 0; c < a->plan->client_count; c++)
+        most = rf_max(most, scratch_bytes(a, c, layer));
+    return most;
+}
+
+size_t rf_largest_update_of(const rf_aggregation *a, size_t client)
+{
+    size_t most = 0;
+    for (size_t i = 0; i < a->layer_count; i++)
+        most = rf_max(most, scratch_bytes(a, client, a->layers[i]));
+    return most;
 }
 
 rf_status rf_read_terms(const float **values, void *scratch,
@@ -99,7 +113,6 @@ typedef struct {
     const rf_aggregation *a;
     const double *examples;
     double *faults;
-    size_t scratch_bytes;
 } measurement;
 
 static rf_status measure_client(void *context, size_t client, size_t worker,
@@ -110,7 +123,7 @@ static rf_status measure_client(void *context, size_t client, size_t worker,
     m->faults[client] = 0;
     if (m->examples[client] == 0)
         return RF_OK;
-    void *scratch = rf_malloc(m->scratch_bytes, 1);
+    void *scratch = rf_malloc(rf_largest_update_of(a, client), 1);
     if (!scratch)
         return rf_fail_nomem(err);
 
@@ -130,9 +143,6 @@ rf_status rf_aggregate_measure(double *faults, const rf_aggregation *a,
                                const double *examples, rf_error *err)
 {
     measurement m = {.a = a, .examples = examples, .faults = faults};
-    for (size_t i = 0; i < a->layer_count; i++)
-        m.scratch_bytes =
-            rf_max(m.scratch_bytes, rf_largest_update(a, a->layers[i]));
     return rf_pool_run(a->backend->pool, a->plan->client_count, measure_client,
                        &m, err);
 }

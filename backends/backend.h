@@ -13,6 +13,7 @@
 typedef struct rf_backend rf_backend;
 typedef struct rf_buffer rf_buffer;
 typedef struct rf_reduction rf_reduction;
+typedef struct rf_sentry rf_sentry;
 
 /* c = alpha op(a) op(b) + beta c, with c (m, n), op(a) (m, k) and op(b)
  * (k, n). With beta == 0, c is not read. */
@@ -23,6 +24,12 @@ typedef struct {
     size_t lda, ldb; /* row lengths of a and b as they are stored */
     bool transpose_a, transpose_b;
     float alpha, beta;
+
+    /* These are for rf_multiply. If `unscaled` is set, a is stored (k, m), and
+     * is made there as diag(scales) times that, so that a check covers the
+     * scaling too. */
+    const char *name; /* of the tensor, for messages */
+    const float *unscaled, *scales;
 } rf_product;
 
 /* The `count` largest singular values of a (rows, cols), descending, and their
@@ -38,6 +45,11 @@ typedef struct {
     /* A back end that has gram_vectors also takes a job without `vectors`. It
      * leaves here what that will need, to be freed whatever the outcome. */
     rf_reduction **reduction;
+
+    /* If `probe` is set, such a job also multiplies it by the Gram matrix that
+     * the reduction stands for. Both are (min(rows, cols)), on the host. */
+    const double *probe;
+    double *echo;
 } rf_gram_svd;
 
 /* Replaces the rows of a (rows, cols), rows <= cols, with orthogonal ones of
@@ -52,6 +64,7 @@ struct rf_backend {
     const char *name;
     rf_pool *pool; /* borrowed */
     void *state;
+    rf_sentry *sentry; /* borrowed; NULL if results are not checked */
 
     /* Once its buffers are gone; NULL if there is nothing to release. */
     void (*close)(rf_backend *self);
@@ -62,6 +75,7 @@ struct rf_backend {
     rf_status (*buffer_create)(rf_buffer **out, const rf_backend *self,
                                float *host, size_t count, rf_error *err);
     void (*buffer_destroy)(const rf_backend *self, rf_buffer *buffer);
+    float *(*host_of)(const rf_buffer *buffer);
     rf_status (*push)(const rf_backend *self, rf_buffer *buffer, size_t count,
                       rf_error *err);
     rf_status (*pull)(const rf_backend *self, rf_buffer *buffer, size_t count,
@@ -97,6 +111,11 @@ rf_backend rf_backend_reference(rf_pool *pool);
 
 /* OpenBLAS and LAPACK, in place, with one BLAS thread for each layer. */
 rf_backend rf_backend_openblas(rf_pool *pool);
+
+/* Sets the lower triangle of g (n, n) to x x^T for x (n, k), or adds that. It
+ * takes one thread, once rf_backend_openblas has been called. */
+void rf_openblas_gram(double *g, const double *x, size_t n, size_t k,
+                      bool accumulate);
 
 /* OpenBLAS's version and build, and the kernel that it chose. */
 const char *rf_openblas_version(void);

@@ -116,6 +116,29 @@ static rf_status solve_whole(const desk *d, const rf_gram_svd *job,
     return RF_OK;
 }
 
+/* The Gram matrix is Q T Q^T, with T the tridiagonal one. The least workspace
+ * makes LAPACK apply the reflectors one by one, which suits a vector. */
+static rf_status answer_probe(const desk *d, const rf_gram_svd *job,
+                              rf_error *err)
+{
+    rf_reduction *r = *job->reduction;
+    const double *diagonal = part_of(r, DIAGONAL),
+                 *beside = part_of(r, OFF_DIAGONAL);
+    size_t n = r->side;
+    double *x = memcpy(d->work, job->probe, n * sizeof *x);
+    RF_TRY(check(LAPACKE_dormtr_work(LAPACK_COL_MAJOR, 'L', 'L', 'T', d->n, 1,
+                                     d->square, d->n, part_of(r, TAU), x, d->n,
+                                     x + n, 1),
+                 "dormtr", job, err));
+    for (size_t i = 0; i < n; i++)
+        job->echo[i] = diagonal[i] * x[i] + (i ? beside[i - 1] * x[i - 1] : 0) +
+                       (i + 1 < n ? beside[i] * x[i + 1] : 0);
+    return check(LAPACKE_dormtr_work(LAPACK_COL_MAJOR, 'L', 'L', 'N', d->n, 1,
+                                     d->square, d->n, part_of(r, TAU),
+                                     job->echo, d->n, x, 1),
+                 "dormtr", job, err);
+}
+
 static rf_status reduce(const desk *d, const rf_gram_svd *job, rf_error *err)
 {
     size_t n = (size_t)d->n, count = REFLECTORS * n + n * (n + 1) / 2;
@@ -136,7 +159,7 @@ static rf_status reduce(const desk *d, const rf_gram_svd *job, rf_error *err)
     RF_TRY(check(LAPACKE_dsterf_work(d->n, part_of(r, EIGENVALUES), d->work),
                  "dsterf", job, err));
     give_values(job, part_of(r, EIGENVALUES) + n);
-    return RF_OK;
+    return job->probe ? answer_probe(d, job, err) : RF_OK;
 }
 
 rf_status rf_eigen_solve(const rf_gram_svd *job, rf_error *err)

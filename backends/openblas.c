@@ -105,6 +105,13 @@ rf_backend rf_backend_openblas(rf_pool *pool)
     return backend;
 }
 
+void rf_openblas_gram(double *g, const double *x, size_t n, size_t k,
+                      bool accumulate)
+{
+    cblas_dsyrk(CblasRowMajor, CblasLower, CblasNoTrans, (int)n, (int)k, 1, x,
+                (int)k, accumulate, g, (int)n);
+}
+
 const char *rf_openblas_version(void)
 {
     return openblas_get_config();

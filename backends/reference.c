@@ -29,6 +29,11 @@ static void buffer_destroy(const rf_backend *self, rf_buffer *buffer)
     free(buffer);
 }
 
+static float *host_of(const rf_buffer *buffer)
+{
+    return buffer->host;
+}
+
 static rf_status push(const rf_backend *self, rf_buffer *buffer, size_t count,
                       rf_error *err)
 {
@@ -202,6 +207,7 @@ rf_backend rf_backend_reference(rf_pool *pool)
         .pool = pool,
         .buffer_create = buffer_create,
         .buffer_destroy = buffer_destroy,
+        .host_of = host_of,
         .push = push,
         .pull = pull,
         .multiply = multiply,

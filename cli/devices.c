@@ -37,11 +37,7 @@ static rf_status list_from_folder(listing *l, const char *folder, rf_error *err)
     }
     if (!l->list)
         return rf_fail_nomem(err);
-    rf_journal *scores;
-    RF_TRY(rf_journal_open(&scores, folder, RF_SCORES_FILE, false, err));
-    rf_status st = rf_journal_follow(scores, add_score, l, err);
-    rf_journal_close(scores);
-    return st;
+    return rf_journal_read(folder, RF_SCORES_FILE, add_score, l, err);
 }
 
 static rf_status list_devices(listing *l, const char *folder, rf_error *err)
@@ -80,6 +76,12 @@ static void tabulate(const json_t *list)
                     string_at(d, "state"), seen,
                     score_describe(json_object_get(d, "score")).text,
                     string_at(d, "name"));
+        const json_t *refusal = json_object_get(d, "refusal");
+        if (json_is_object(refusal))
+            console_row("", "%6s %s in round %lld: %s", "",
+                        string_at(refusal, "reason"),
+                        integer_at(refusal, "round"),
+                        string_at(refusal, "detail"));
     }
 }
 

@@ -48,14 +48,24 @@ rf_status run_eval(workbench *w, rf_error *err)
     RF_TRY(workbench_read_test(w, true, err));
 
     rf_evaluation score;
-    RF_TRY(rf_evaluate(&score, &w->network, w->model,
-                       &(rf_examples){w->test, NULL, w->test->count}, w->pool,
-                       NULL, err));
-    if (o->json)
-        return console_json(json_pack("{sf so sI}", "accuracy", score.accuracy,
-                                      "loss", rf_json_of_real(score.loss),
-                                      "examples", (json_int_t)score.examples),
-                            err);
+    rf_fault_counts faults = {0};
+    RF_TRY(rf_score_all(&score,
+                        (rf_scoring){&w->network,
+                                     w->model,
+                                     {w->test, NULL, w->test->count},
+                                     w->pool,
+                                     .policy = o->crew.faults,
+                                     .faults = &faults},
+                        err));
+    workbench_tell_faults(&faults);
+    if (o->json) {
+        json_t *result = json_pack("{sf so sI}", "accuracy", score.accuracy,
+                                   "loss", rf_json_of_real(score.loss),
+                                   "examples", (json_int_t)score.examples);
+        if (faults.checks)
+            result = rf_json_set(result, "faults", rf_faults_json(&faults));
+        return console_json(result, err);
+    }
     console_row("accuracy", "%.2f%%", 100 * score.accuracy);
     console_row("loss", "%.4f", score.loss);
     console_row("examples", "%zu", score.examples);

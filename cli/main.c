@@ -88,7 +88,8 @@ static rf_status dispatch(workbench *w, int argc, char **argv, rf_error *err)
     if (!w->options.resume) /* or the run itself may supply them */
         RF_TRY(options_check_required(&w->options, err));
     RF_TRY(workbench_start(w, err));
-    return c->run(w, err);
+    RF_TRY(c->run(w, err));
+    return workbench_collect_faults(&(rf_fault_counts){0}, w, err);
 }
 
 int main(int argc, char **argv)

@@ -15,7 +15,7 @@ typedef struct {
     /* One for each trained file. */
     rf_model **shards;
     double *examples;
-    const rf_tensor **unsound;
+    rf_verdict *verdicts;
 } merger;
 
 static rf_status list_shards(rf_strings *out, const char *folder, rf_error *err)
@@ -53,8 +53,8 @@ static rf_status pair_files(merger *m, const options *o, rf_error *err)
 
     m->shards = rf_calloc(paired, sizeof(rf_model *));
     m->examples = rf_calloc(paired, sizeof *m->examples);
-    m->unsound = rf_calloc(paired, sizeof(rf_tensor *));
-    return m->shards && m->examples && m->unsound ? RF_OK : rf_fail_nomem(err);
+    m->verdicts = rf_calloc(paired, sizeof(rf_verdict));
+    return m->shards && m->examples && m->verdicts ? RF_OK : rf_fail_nomem(err);
 }
 
 static rf_status read_sent(merger *m, const workbench *w, rf_error *err)
@@ -95,22 +95,25 @@ static rf_status fold(size_t *merged, const merger *m, const workbench *w,
     rf_updates updates = rf_updates_in_memory(m->shards);
     RF_TRY(rf_engine_deliver(w->engine, &w->options.settings, 1, m->plan,
                              &updates, m->examples, err));
-    RF_TRY(rf_engine_measure(m->unsound, w->engine, m->examples, err));
+    RF_TRY(rf_engine_judge(m->verdicts, w->engine, m->examples, err));
     *merged = 0;
     for (size_t i = 0; i < m->trained.count; i++) {
-        if (m->unsound[i])
+        if (m->verdicts[i].unsound)
             return rf_fail(
                 err, RF_EINVAL,
                 "%s/%s: tensor '%s' would not be finite in the model", folder,
-                m->trained.items[i], m->unsound[i]->name);
+                m->trained.items[i], m->verdicts[i].unsound->name);
         if (m->examples[i] == 0)
             console_warn("%s/%s is left out: it trained on no examples", folder,
                          m->trained.items[i]);
+        if (m->verdicts[i].excess > 1)
+            console_warn("%s/%s is clipped: its update is %.3g times its bound",
+                         folder, m->trained.items[i], m->verdicts[i].excess);
         *merged += m->examples[i] > 0;
     }
     if (*merged == 0)
         console_warn("there is no usable update, so the model is unchanged");
-    return rf_engine_fold(w->engine, m->examples, err);
+    return rf_engine_fold(w->engine, m->examples, m->verdicts, err);
 }
 
 static rf_status merge(merger *m, workbench *w, rf_error *err)
@@ -149,7 +152,7 @@ rf_status run_merge(workbench *w, rf_error *err)
         rf_model_destroy(m.shards[i]);
     free(m.shards);
     free(m.examples);
-    free(m.unsound);
+    free(m.verdicts);
     rf_plan_destroy(m.plan);
     rf_strings_clear(&m.sent);
     rf_strings_clear(&m.trained);

@@ -1,3 +1,4 @@
+#include "aggregation/accountant.h"
 #include "cli/option_values.h"
 #include "nn/program.h"
 
@@ -183,7 +184,7 @@ const option option_table[] = {
 
     {"strategy", NULL, "auto", DEALING | PLAN, 0,
      "how likely each term is to be held, and with what multiplier; auto is "
-     "top-n under truncated or with a residual, else collective",
+     "top-n under truncated, with a residual or --dp-epsilon, else collective",
      as_choice, AT(settings.strategy), .choices = rf_strategy_names},
     {"budget", NULL, "auto", TRAINING | PLAN, 0,
      "how a client's parameters are spread over the layers; auto is spectral "
@@ -206,8 +207,8 @@ const option option_table[] = {
      "spectrum",
      as_svd, AT(settings.svd)},
     {"aggregate", NULL, "auto", TRAINING | PLAN, 0,
-     "how trained shards become the next model; auto is delta with a residual, "
-     "fedhm if a --strategy is named, else truncated",
+     "how trained shards become the next model; auto is delta with a residual or "
+     "--dp-epsilon, fedhm if a --strategy is named, else truncated",
      as_choice, AT(settings.rule), .choices = rf_rule_names},
     {"aggregate", NULL, "auto", MERGE, 0,
      "how trained shards become the next model; auto is delta with a residual, "
@@ -240,6 +241,50 @@ const option option_table[] = {
     {"max-examples", "N", "100000", TRAINING, 0,
      "no update weighs more than this many examples, whatever it claims",
      as_count, AT(settings.max_examples), 1, 1e15},
+
+    {"guard", "MULTIPLE", "auto", TRAINING, MAY_CHANGE,
+     "clip each update to this many times the typical norm of its class; 0 for "
+     "never; auto is 3, or 0 with --dp-epsilon",
+     as_real, AT(settings.guard), 0, 1e6},
+    {"guard", "MULTIPLE", "0", MERGE, FLAG_ONLY,
+     "clip each update to this many times the median norm of its class",
+     as_real, AT(settings.guard), 0, 1e6},
+    {"set-aside", "ROUNDS", "50", TRAINING, MAY_CHANGE,
+     "leave a client out for so long once the guard has halved three of its "
+     "updates in a row",
+     as_count, AT(settings.set_aside), 0, 1e9},
+
+    {"dp-epsilon", "E", NULL, TRAINING, 0,
+     "give each client differential privacy, and end the run before it has "
+     "spent more than this",
+     as_real, AT(settings.privacy.epsilon), 0.01, 1e4},
+    {"dp-delta", "D", NULL, TRAINING, 0,
+     "the guarantee's delta, well under 1 / --clients; by default 1e-5",
+     as_real, AT(settings.privacy.delta), 1e-30, 0.5},
+    {"dp-clip", "NORM", NULL, TRAINING, 0,
+     "the bound of a client's whole change in a round; by default 0.5",
+     as_real, AT(settings.privacy.clip), 1e-12, 1e12},
+    {"dp-noise", "Z", NULL, TRAINING, 0,
+     "the noise's deviation over that bound; by default the least that lasts "
+     "for --rounds",
+     as_real, AT(settings.privacy.noise), RF_LEAST_NOISE, RF_MOST_NOISE},
+
+    {"dropouts", "SHARE", "0", SIMULATE, 0,
+     "the chance that a client that is picked never answers",
+     as_real, AT(settings.mischief.dropouts), 0, 0.999},
+    {"stragglers", "SHARE", "0", SIMULATE, 0,
+     "the share of the clients that always miss the deadline",
+     as_real, AT(settings.mischief.stragglers), 0, 0.999},
+    {"attackers", "SHARE", "0", SIMULATE, 0,
+     "the share of the clients that send bad updates",
+     as_real, AT(settings.mischief.attackers), 0, 0.999},
+    {"attack", NULL, "scale", SIMULATE, 0,
+     "what those send: their change scaled up, noise in its place, its "
+     "opposite, or one learnt from reversed labels",
+     as_choice, AT(settings.mischief.attack), .choices = rf_attack_names},
+    {"attack-size", "FACTOR", "auto", SIMULATE, 0,
+     "how many times the honest change that is; auto is 1 for sign, else 100",
+     as_real, AT(settings.mischief.size), 1e-6, 1e12},
 
     {"rounds", "N", "100", TRAINING, MAY_CHANGE,
      "the number of rounds; with --resume, a larger one extends the run",
@@ -441,6 +486,16 @@ const option option_table[] = {
     {"tf32", NULL, "false", SELECTING | MERGE, MAY_CHANGE,
      "let a GPU multiply in TF32, which is faster and keeps only three digits",
      as_switch, AT(crew.tf32)},
+    {"fault-check", NULL, "auto", (SELECTING & ~(EVAL | PREDICT)) | MERGE, MAY_CHANGE,
+     "how products and SVDs are checked for faults of the hardware",
+     as_choice, AT(crew.faults.scheme), .choices = rf_fault_check_names},
+    {"fault-check", NULL, "off", EVAL | PREDICT, FLAG_ONLY,
+     "how the model's products are checked for faults of the hardware",
+     as_choice, AT(crew.faults.scheme), .choices = rf_fault_check_names},
+    {"compute-ratio", "OPS", "10", SELECTING | MERGE, MAY_CHANGE,
+     "the processor's operations for each byte from memory; --fault-check auto "
+     "tiles a product that has fewer",
+     as_real, AT(crew.faults.compute_ratio), 0, 1e6},
     {"rank-timeout", "TIME", "60s", TRAINING, MAY_CHANGE,
      "under MPI, end the job if a rank is silent for this long",
      as_time, AT(crew.patience_ms), 1000},

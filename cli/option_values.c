@@ -67,7 +67,9 @@ rf_status as_real(void *field, const option *row, const char *text,
 rf_status as_choice(void *field, const option *row, const char *text,
                     rf_error *err)
 {
-    int index = is_auto(row, text) ? 0 : rf_word_index(row->choices, text);
+    int index = rf_word_index(row->choices, text);
+    if (index < 0 && is_auto(row, text))
+        index = 0;
     if (index < 0)
         return rf_fail(
             err, RF_EINVAL,

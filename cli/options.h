@@ -32,7 +32,7 @@ enum {
     OPERATING = STATUS | INVITE | DEVICES,
 };
 
-#define MAX_OPTIONS 192
+#define MAX_OPTIONS 224
 
 /* Where a value came from; a later source wins over an earlier. */
 typedef enum {

@@ -102,7 +102,8 @@ static rf_status predict_image(oracle *o, const char *path, rf_error *err)
     rf_status st = fitted ? RF_OK : rf_fail_nomem(err);
     if (fitted) {
         rf_image_fit(fitted, extent, &image);
-        rf_predict_bytes(o->probabilities, o->predictor, fitted);
+        st = rf_predict_example(o->probabilities, o->predictor,
+                                (rf_dataset){1, .bytes = fitted}, err);
     }
     free(fitted);
     free(image.rgb);
@@ -126,12 +127,11 @@ static rf_status predict_set(oracle *o, const char *path, rf_error *err)
                        "%s is text, which this model does not read", path);
     size_t values = rf_extent_values(data->extent);
     for (size_t i = 0; i < data->count; i++) {
-        if (data->bytes)
-            rf_predict_bytes(o->probabilities, o->predictor,
-                             data->bytes + i * values);
-        else
-            rf_predict_floats(o->probabilities, o->predictor,
-                              data->reals + i * values);
+        rf_dataset example = {
+            1, .bytes = data->bytes ? data->bytes + i * values : NULL,
+            .reals = data->bytes ? NULL : data->reals + i * values};
+        RF_TRY(
+            rf_predict_example(o->probabilities, o->predictor, example, err));
         RF_TRY(answer(o, path, i, err));
     }
     return RF_OK;
@@ -226,6 +226,8 @@ static rf_status consult(oracle *o, rf_error *err)
     st = rf_predictor_of(&o->predictor, w->model, err);
     if (st != RF_OK)
         return rf_fail_in(err, st, "%s", w->model_path.text);
+    RF_TRY(
+        rf_predictor_adopt_policy(o->predictor, w->options.crew.faults, err));
     o->probabilities = rf_malloc(w->network.classes.count, sizeof(float));
     o->guesses = rf_malloc(w->network.classes.count, sizeof *o->guesses);
     o->results = json_array();
@@ -233,9 +235,15 @@ static rf_status consult(oracle *o, rf_error *err)
         return rf_fail_nomem(err);
     for (size_t i = 0; i < w->options.inputs.count; i++)
         RF_TRY(predict_input(o, w->options.inputs.items[i], err));
-    return w->options.json
-               ? console_json(json_pack("{sO}", "predictions", o->results), err)
-               : RF_OK;
+    const rf_fault_counts *faults = rf_predictor_faults(o->predictor);
+    workbench_tell_faults(faults);
+    if (!w->options.json)
+        return RF_OK;
+    json_t *result = json_pack("{sO}", "predictions", o->results);
+    return console_json(
+        faults->checks ? rf_json_set(result, "faults", rf_faults_json(faults))
+                       : result,
+        err);
 }
 
 rf_status run_predict(workbench *w, rf_error *err)

@@ -135,7 +135,9 @@ static rf_status prepare_model(const run *r, workbench *w, rf_error *err)
     if (st != RF_OK)
         return rf_fail_in(err, st, "%s", w->model_path.text);
 
-    bool has_data = w->train && w->options.data;
+    /* A fingerprint would show whether any one client is there. */
+    bool has_data = w->train && w->options.data &&
+                    !rf_settings_private(&w->options.settings);
     rf_decimal data =
         rf_decimal_of(has_data ? rf_dataset_fingerprint(w->train) : 0);
     if (r->has_model) {
@@ -179,6 +181,11 @@ static rf_status check_own_trainer(const run *r, const options *o,
         return rf_fail(err, RF_EINVAL,
                        "record: cut needs the built-in trainer, and cannot go "
                        "with a train function");
+    if (o->settings.mischief.attackers > 0 &&
+        o->settings.mischief.attack == RF_ATTACK_LABELS)
+        return rf_fail(err, RF_EINVAL,
+                       "attack: labels needs the built-in trainer; a train "
+                       "function can reverse its own");
     const char *native = o->data                   ? "data"
                          : o->test                 ? "test"
                          : o->model                ? "model"
@@ -249,6 +256,7 @@ rf_status run_open(run *r, workbench *w, rf_error *err)
     RF_TRY(prepare_model(r, w, err));
     if (!r->has_model)
         RF_TRY(resolve_memory(w, err));
+    RF_TRY(run_open_ledger(r, w, err));
     RF_TRY(workbench_start_engine(w, err));
     RF_TRY(start_optimizer(r, w, err));
     if (given_start && !r->has_model)
@@ -259,7 +267,10 @@ rf_status run_open(run *r, workbench *w, rf_error *err)
     bool finished = r->has_model &&
                     r->stored.settings.rounds == r->rounds_done &&
                     o->settings.rounds == r->rounds_done;
-    return finished ? RF_OK : record(r, w, err);
+    if (!finished)
+        RF_TRY(record(r, w, err));
+    run_fit_budget(r, o);
+    return RF_OK;
 }
 
 void run_clear(run *r)

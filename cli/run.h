@@ -3,6 +3,7 @@
 #define RF_CLI_RUN_H
 
 #include "cli/host.h"
+#include "server/ledger.h"
 #include "server/store.h"
 
 #define RF_KEY_DATA "refract.data"
@@ -19,6 +20,7 @@ typedef struct {
     bool has_model;   /* and a committed model */
     options stored;   /* that run.yaml */
     rf_access access; /* of a served run */
+    rf_ledger ledger; /* of a private one */
 } run;
 
 /* Leaves the workbench with its model, network, engine and data, and every
@@ -44,5 +46,12 @@ rf_status run_resolve_cohort(options *o, rf_error *err);
 rf_status run_resolve_from_network(options *o, const rf_network *network,
                                    rf_error *err);
 rf_status run_read_data(run *r, workbench *w, rf_error *err);
+
+/* These do nothing for a run that is not private. The first needs only the
+ * options, and the second the model and the cohort too. The last comes once the
+ * options are stored, and shortens the run to what its budget allows. */
+rf_status run_check_privacy(options *o, rf_error *err);
+rf_status run_open_ledger(run *r, workbench *w, rf_error *err);
+void run_fit_budget(const run *r, options *o);
 
 #endif

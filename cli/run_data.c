@@ -14,6 +14,12 @@ static rf_status read_training_data(run *r, workbench *w, rf_error *err)
         return rf_fail(err, RF_EINVAL,
                        "--augment is for images, and %s is text",
                        w->source.name);
+    const rf_mischief *mischief = &o->settings.mischief;
+    if (w->train->is_text && mischief->attackers > 0 &&
+        mischief->attack == RF_ATTACK_LABELS)
+        return rf_fail(err, RF_EINVAL,
+                       "--attack labels needs labels, and %s is text",
+                       w->source.name);
     if (o->command == SERVE) {
         RF_TRY(rf_partition_create(&r->partition, w->train,
                                    (rf_partition_scheme){RF_IID}, 1,

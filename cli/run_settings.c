@@ -23,19 +23,21 @@ rf_status run_resolve_method(options *o, rf_error *err)
 {
     const rf_settings *s = &o->settings;
     bool frozen = s->residual == RF_RESIDUAL_FROZEN;
+    bool private = rf_settings_private(s);
     bool own = o->command & (TRAINING | PLAN) && options_is_auto(o, "strategy");
     if (o->command != SHARD)
         RF_TRY(settle(o, "aggregate",
-                      rf_rule_names[frozen ? RF_DELTA
-                                    : own  ? RF_TRUNCATED
-                                           : RF_FEDHM],
+                      rf_rule_names[frozen || private ? RF_DELTA
+                                    : own             ? RF_TRUNCATED
+                                                      : RF_FEDHM],
                       err));
     if (o->command != MERGE)
-        RF_TRY(settle(o, "strategy",
-                      rf_strategy_names[frozen || s->rule == RF_TRUNCATED
-                                            ? RF_TOP_N
-                                            : RF_COLLECTIVE],
-                      err));
+        RF_TRY(settle(
+            o, "strategy",
+            rf_strategy_names[frozen || private || s->rule == RF_TRUNCATED
+                                  ? RF_TOP_N
+                                  : RF_COLLECTIVE],
+            err));
     if (frozen && o->command != SHARD && s->rule != RF_DELTA)
         return rf_fail(err, RF_EINVAL,
                        "a frozen residual needs --aggregate delta, not %s",
@@ -113,9 +115,30 @@ rf_status run_resolve_budget(options *o, bool has_start, rf_error *err)
                   err);
 }
 
+static rf_status resolve_mischief(options *o, rf_error *err)
+{
+    const rf_mischief *m = &o->settings.mischief;
+    if (m->attackers + m->stragglers > 1)
+        return rf_fail(err, RF_EINVAL,
+                       "--attackers and --stragglers are different clients, "
+                       "and together more than all");
+    return settle_number(o, "attack-size",
+                         m->attack == RF_ATTACK_SIGN ? 1 : 100, err);
+}
+
 rf_status run_resolve_settings(options *o, bool has_start, rf_error *err)
 {
     RF_TRY(run_resolve_budget(o, has_start, err));
+    RF_TRY(settle_number(o, "guard", rf_settings_private(&o->settings) ? 0 : 3,
+                         err));
+    if (o->settings.guard > 0 && o->settings.guard < 1)
+        return rf_fail(
+            err, RF_EINVAL,
+            "--guard %g would clip most honest updates; give 1 or more, or 0",
+            o->settings.guard);
+    if (o->command == SIMULATE)
+        RF_TRY(resolve_mischief(o, err));
+    RF_TRY(run_check_privacy(o, err));
     if (!o->memory.count) /* or the fleet waits for the model */
         RF_TRY(run_resolve_fleet(o, err));
     bool data_decide = o->data && o->command != SERVE &&

@@ -87,13 +87,21 @@ static rf_status probe(rf_metrics *metrics, const training *t, rf_error *err)
         rf_ceil_div(weakest * o->settings.per_round, rf_max(p->count, 1)), err);
 }
 
+/* Whether a round without an update may be mere chance. */
+static bool may_be_empty(const rf_settings *settings)
+{
+    return rf_settings_private(settings) || settings->mischief.dropouts > 0 ||
+           settings->mischief.stragglers > 0;
+}
+
 static rf_status commit(void *context, rf_metrics *metrics, rf_error *err)
 {
     training *t = context;
     population *p = t->context;
     const rf_settings *settings = &t->w->options.settings;
     p->learnt |= metrics->clients > 0;
-    if (metrics->round == settings->rounds && !p->learnt)
+    if (metrics->round == settings->rounds && !p->learnt &&
+        !may_be_empty(settings))
         return rf_fail(err, RF_ENUMERIC,
                        "no round had a usable update; the warnings say why");
     if (settings->holdout > 0 && rf_settings_scores(settings, metrics->round))
@@ -138,6 +146,7 @@ static rf_status simulate(training *t, population *p, rf_error *err)
         .settings = &settings,
         .engine = w->engine,
         .rounds_done = t->run.rounds_done,
+        .folder = t->run.folder.text,
         .members = p->members,
         .aligns = w->options.probes & RF_PROBE_ALIGNMENT,
         .observer = {t, training_log, commit},

@@ -1,6 +1,8 @@
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/operator.h"
+#include "core/memory.h"
+#include "server/review.h"
 #include "server/store.h"
 
 static rf_status remember(const json_t *record, void *context, rf_error *err)
@@ -24,18 +26,40 @@ static rf_status count_devices(json_int_t *out, const char *folder,
 static rf_status read_folder(json_t **out, const char *folder, rf_error *err)
 {
     json_int_t devices;
-    rf_journal *log;
     RF_TRY(count_devices(&devices, folder, err));
-    RF_TRY(rf_journal_open(&log, folder, RF_METRICS_FILE, false, err));
     json_t *last = json_null();
-    rf_status st = rf_journal_follow(log, remember, &last, err);
-    rf_journal_close(log);
+    rf_status st =
+        rf_journal_read(folder, RF_METRICS_FILE, remember, &last, err);
     json_int_t round = integer_at(last, "round");
     *out =
         json_pack("{sI sI ss ss sI so}", "round", round, "rounds_done", round,
                   "state", "stopped", "activity", "the server is not running",
                   "clients", devices, "last_round", last);
     return st == RF_OK && !*out ? rf_fail_nomem(err) : st;
+}
+
+#define MOST_REFUSALS_SHOWN 10
+
+static void show_safeguards(const json_t *status, const json_t *last)
+{
+    const json_t *refusals = json_object_get(last, RF_KEY_REFUSALS),
+                 *privacy = json_object_get(status, "privacy");
+    json_int_t faults =
+        integer_at(json_object_get(status, "faults"), "confirmed");
+    if (privacy || json_object_get(last, "epsilon"))
+        console_row("epsilon", "%.4g",
+                    number_at(privacy ? privacy : last, "epsilon"));
+    if (faults)
+        console_row("hardware faults", "%lld, computed again", faults);
+    size_t count = json_array_size(refusals);
+    for (size_t i = 0; i < rf_min(count, MOST_REFUSALS_SHOWN); i++) {
+        const json_t *r = json_array_get(refusals, i);
+        console_row(string_at(r, "reason"), "%s: %s", string_at(r, "client"),
+                    string_at(r, "detail"));
+    }
+    if (count > MOST_REFUSALS_SHOWN)
+        console_row("and", "%zu more in that round; --json has them",
+                    count - MOST_REFUSALS_SHOWN);
 }
 
 static void tabulate(const json_t *status)
@@ -64,6 +88,7 @@ static void tabulate(const json_t *status)
                     number_at(c, "keep"), integer_at(c, "devices"),
                     score_describe(json_object_get(c, "score")).text);
     }
+    show_safeguards(status, last);
 }
 
 rf_status run_status(workbench *w, rf_error *err)

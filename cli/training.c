@@ -58,14 +58,21 @@ rf_status training_commit(void *context, rf_metrics *metrics, rf_error *err)
 {
     training *t = context;
     const options *o = &t->w->options;
+    if (rf_settings_private(&o->settings)) {
+        RF_TRY(rf_ledger_charge(&t->run.ledger, t->run.folder.text,
+                                metrics->round, err));
+        metrics->epsilon = rf_ledger_epsilon(&t->run.ledger);
+    }
     if (rf_settings_scores(&o->settings, metrics->round))
         RF_TRY(evaluate(metrics, t, err));
+    RF_TRY(workbench_collect_faults(&metrics->faults, t->w, err));
     RF_TRY(rf_moments_save(t->w->moments, t->run.folder.text, metrics->round,
                            err));
     RF_TRY(rf_store_commit(t->run.store, t->w->model, metrics, err));
     rf_moments_prune(t->w->moments, t->run.folder.text, metrics->round);
     t->run.rounds_done = metrics->round;
     t->latest = *metrics;
+    t->latest.review = NULL;
     if (!o->quiet)
         progress_show(&t->progress, metrics);
     return RF_OK;
@@ -120,6 +127,15 @@ static void introduce(const training *t)
                 : "",
             shard_values(w->model, o->fleet.keeps[i]),
             rf_model_values(w->model));
+    const rf_privacy *privacy = &o->settings.privacy;
+    if (rf_settings_private(&o->settings))
+        console_note("each client has differential privacy with epsilon %g and "
+                     "delta %g: it is "
+                     "picked with the chance %.3g, and clipped to %g, with a "
+                     "noise multiplier of %g",
+                     privacy->epsilon, privacy->delta,
+                     rf_settings_rate(&o->settings), privacy->clip,
+                     privacy->noise);
     if (rf_crew_describe(w->crew)[0])
         console_note("computing with %s", rf_crew_describe(w->crew));
     if (t->run.resumed)
@@ -143,18 +159,22 @@ static rf_status report(training *t, double started_s, rf_error *err)
     double seconds = rf_clock_seconds() - started_s;
     rf_path model;
     RF_TRY(rf_path_join(&model, t->run.folder.text, RF_MODEL_FILE, err));
-    if (t->w->options.json)
-        return console_json(
-            rf_metrics_add_scores(
-                json_pack("{so so sI sf}", "out",
-                          console_json_text(t->run.folder.text), "model",
-                          console_json_text(model.text), "rounds",
-                          (json_int_t)t->run.rounds_done, "seconds", seconds),
-                m),
-            err);
+    double epsilon = rf_ledger_epsilon(&t->run.ledger);
+    if (t->w->options.json) {
+        json_t *result = json_pack(
+            "{so so sI sf}", "out", console_json_text(t->run.folder.text),
+            "model", console_json_text(model.text), "rounds",
+            (json_int_t)t->run.rounds_done, "seconds", seconds);
+        if (epsilon > 0)
+            result = rf_json_set(result, "epsilon", json_real(epsilon));
+        return console_json(rf_metrics_add_scores(result, m), err);
+    }
     show_score("test accuracy", m->test);
     show_score("validation accuracy", m->validation);
     show_score("holdout accuracy", m->holdout);
+    if (epsilon > 0)
+        console_row("epsilon", "%.4g at delta %g", epsilon,
+                    t->w->options.settings.privacy.delta);
     console_row("rounds", "%" PRIu64, t->run.rounds_done);
     console_row("time", "%.1f s", seconds);
     console_row("model", "%s", model.text);

@@ -1,5 +1,6 @@
 #include "cli/workbench.h"
 
+#include <inttypes.h>
 #include <signal.h>
 #include <string.h>
 
@@ -126,6 +127,24 @@ rf_status workbench_start_engine(workbench *w, rf_error *err)
                        err);
 }
 
+void workbench_tell_faults(const rf_fault_counts *faults)
+{
+    if (faults->confirmed)
+        console_warn("hardware faults were caught and computed again: %" PRIu64
+                     ", the first in '%s'; have this machine tested",
+                     faults->confirmed, faults->first);
+}
+
+rf_status workbench_collect_faults(rf_fault_counts *out, workbench *w,
+                                   rf_error *err)
+{
+    *out = (rf_fault_counts){0};
+    if (w->engine)
+        RF_TRY(rf_engine_faults(out, w->engine, err));
+    workbench_tell_faults(out);
+    return RF_OK;
+}
+
 rf_status workbench_record_budget(workbench *w, rf_error *err)
 {
     rf_budget budget = w->options.settings.budget;
@@ -148,11 +167,12 @@ rf_status workbench_truncate(workbench *w, rf_error *err)
         RF_TRY(workbench_warn_of_discard(w, keep, err));
     rf_model *cut;
     RF_TRY(rf_engine_truncate(&cut, w->engine, keep, err));
+    rf_status st = workbench_collect_faults(&(rf_fault_counts){0}, w, err);
     rf_engine_destroy(w->engine);
     rf_model_destroy(w->model);
     w->engine = NULL;
     w->model = cut;
-    return RF_OK;
+    return st;
 }
 
 rf_status workbench_save(const workbench *w, rf_error *err)

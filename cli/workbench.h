@@ -47,6 +47,12 @@ rf_status workbench_open(workbench *w, const char *path, rf_error *err);
 rf_status workbench_select(workbench *w, rf_error *err);
 rf_status workbench_start_engine(workbench *w, rf_error *err);
 
+/* Warns if any were confirmed. The second takes the engine's since it was last
+ * asked, if there is one. */
+void workbench_tell_faults(const rf_fault_counts *faults);
+rf_status workbench_collect_faults(rf_fault_counts *out, workbench *w,
+                                   rf_error *err);
+
 /* With the engine started, these warn if a keep ratio leaves out much of the
  * spectra: when the model is cut, and when a run starts from a trained one.
  * If that `may_be_fresh`, weights that look random get no warning. */

@@ -270,6 +270,14 @@ rf_status workbench_design(workbench *w, const rf_examples *examples,
             o, "model", default_models[rf_data_kind_of(input, is_text)], err));
     if (is_text && o->scaling.count == 0)
         RF_TRY(options_resolve(o, "scaling", "none", err));
+    if (o->scaling.count == 0 && o->command != SERVE &&
+        rf_settings_private(&o->settings))
+        return rf_fail(err, RF_EINVAL,
+                       "--scaling standard would put statistics of the "
+                       "clients' data in the "
+                       "model, which voids --dp-epsilon; give --scaling each, "
+                       "none, or public "
+                       "figures such as 0.5:0.25");
     network->scaling =
         o->scaling.count ? o->scaling : rf_scaling_measure(examples);
     RF_TRY(rf_scaling_check(&network->scaling, input, err));

@@ -12,7 +12,7 @@ rf_status rf_callback_result(rf_status st, rf_error *err)
 {
     err->message[sizeof err->message - 1] = '\0';
     rf_text_defuse(err->message);
-    return (unsigned)st <= RF_EREFUSED ? st : RF_EINVAL;
+    return (unsigned)st <= RF_EFAULT ? st : RF_EINVAL;
 }
 
 static rf_extent extent_of(const rf_schema *schema)

@@ -3,11 +3,13 @@
 
 #include <inttypes.h>
 #include <math.h>
+#include <string.h>
 
 #include "client/arrays.h"
 #include "core/memory.h"
 #include "formats/checkpoint.h"
 #include "nn/batch.h"
+#include "nn/watch.h"
 #include "nn/weights.h"
 
 struct rf_predictor {
@@ -15,6 +17,14 @@ struct rf_predictor {
     rf_schema schema;
     rf_program *program;
     rf_pass pass;
+
+    /* The weights are in one of these two. */
+    const rf_model *model;
+    char *path;
+
+    rf_fault_policy policy;
+    rf_checksums *checksums; /* NULL unless it checks */
+    rf_fault_counts faults;
 };
 
 static rf_status equip(rf_predictor *p, rf_model *model, rf_error *err)
@@ -26,6 +36,7 @@ static rf_status equip(rf_predictor *p, rf_model *model, rf_error *err)
     RF_TRY(rf_network_adopt(model, &p->network.graph, err));
     RF_TRY(rf_program_create(&p->program, &p->network.graph, model, 1, false,
                              err));
+    p->model = model;
     p->schema = rf_network_schema(&p->network);
     p->pass = (rf_pass){
         .program = p->program,
@@ -56,13 +67,19 @@ rf_status rf_predictor_create(rf_predictor **out, const char *path,
     RF_TRY(rf_checkpoint_read(&model, path, err));
     rf_status st = rf_predictor_of(out, model, err);
     rf_model_destroy(model);
-    return st == RF_OK ? st : rf_fail_in(err, st, "%s", path);
+    if (st != RF_OK)
+        return rf_fail_in(err, st, "%s", path);
+    (*out)->model = NULL;
+    (*out)->path = realpath(path, NULL);
+    return RF_OK;
 }
 
 void rf_predictor_destroy(rf_predictor *predictor)
 {
     if (!predictor)
         return;
+    rf_checksums_destroy(predictor->checksums);
+    free(predictor->path);
     free(predictor->pass.weights);
     free(predictor->pass.arena);
     rf_program_destroy(predictor->program);
@@ -80,6 +97,57 @@ bool rf_predictor_is_text(const rf_predictor *predictor)
     return rf_graph_is_text(&predictor->network.graph);
 }
 
+/* ---- Faults -------------------------------------------------------------- */
+
+rf_status rf_predictor_adopt_policy(rf_predictor *predictor,
+                                    rf_fault_policy policy, rf_error *err)
+{
+    rf_checksums *fresh = NULL;
+    if (policy.scheme != RF_CHECK_OFF)
+        RF_TRY(rf_checksums_create(&fresh, &predictor->pass, policy, err));
+    rf_checksums_destroy(predictor->checksums);
+    predictor->checksums = fresh;
+    predictor->policy = policy;
+    return RF_OK;
+}
+
+rf_status rf_predictor_check(rf_predictor *predictor, rf_fault_check scheme,
+                             rf_error *err)
+{
+    if ((unsigned)scheme > RF_CHECK_TILED)
+        return rf_fail(err, RF_EINVAL, "%u is no rf_fault_check",
+                       (unsigned)scheme);
+    return rf_predictor_adopt_policy(
+        predictor, (rf_fault_policy){scheme, RF_COMPUTE_RATIO}, err);
+}
+
+const rf_fault_counts *rf_predictor_faults(const rf_predictor *predictor)
+{
+    return &predictor->faults;
+}
+
+/* The file may have been replaced, so its weights count only if they are the
+ * ones that the checksums were taken of. */
+static bool reload(rf_predictor *p)
+{
+    rf_predictor *twin = NULL;
+    rf_error ignored;
+    if (p->model)
+        (void)rf_predictor_of(&twin, (rf_model *)p->model, &ignored);
+    else if (p->path)
+        (void)rf_predictor_create(&twin, p->path, &ignored);
+    bool same = twin &&
+                twin->program->weight_floats == p->program->weight_floats &&
+                rf_checksums_fit(p->checksums, p->program, twin->pass.weights);
+    if (same)
+        memcpy(p->pass.weights, twin->pass.weights,
+               p->program->weight_floats * sizeof(float));
+    rf_predictor_destroy(twin);
+    return same && rf_predictor_adopt_policy(p, p->policy, &ignored) == RF_OK;
+}
+
+/* ---- Predictions --------------------------------------------------------- */
+
 static void softmax(float *out, const float *logits, size_t count)
 {
     float most = logits[0];
@@ -94,36 +162,66 @@ static void softmax(float *out, const float *logits, size_t count)
         out[i] = (float)(out[i] / sum);
 }
 
-static void run(float *probabilities, rf_predictor *p, size_t position)
+/* An example, or else the last characters of a text. */
+typedef struct {
+    const rf_dataset *example;
+    const uint32_t *context;
+    size_t position; /* whose logits are wanted */
+} question;
+
+static rf_status pose(rf_predictor *p, const question *q, rf_error *err)
+{
+    float *input = rf_pass_buffer(&p->pass, p->program->input);
+    if (q->example)
+        rf_example_load(input, q->example, 0, &p->network.scaling, NULL);
+    /* No position sees a later one, so the padding changes nothing. */
+    for (size_t i = 0; q->context && i < p->schema.width; i++)
+        input[i] = i <= q->position ? (float)q->context[i] : 0;
+    if (p->checksums)
+        return rf_watch_forward(&p->faults, &p->pass, p->checksums, err);
+    rf_pass_forward(&p->pass);
+    return RF_OK;
+}
+
+static rf_status answer(float *probabilities, rf_predictor *p, question q,
+                        rf_error *err)
 {
     size_t classes = p->schema.class_count;
-    rf_pass_forward(&p->pass);
+    rf_status st = pose(p, &q, err);
+    if (st == RF_EFAULT && reload(p))
+        st = pose(p, &q, err);
     softmax(probabilities,
-            rf_pass_buffer(&p->pass, p->program->logits) + position * classes,
+            rf_pass_buffer(&p->pass, p->program->logits) + q.position * classes,
             classes);
+    for (size_t i = 0; st != RF_OK && i < classes; i++)
+        probabilities[i] = NAN;
+    return st;
 }
 
-static void predict(float *probabilities, rf_predictor *p, rf_dataset example)
+rf_status rf_predict_example(float *probabilities, rf_predictor *predictor,
+                             rf_dataset example, rf_error *err)
 {
-    example.extent = rf_network_input(&p->network);
-    example.is_text = rf_predictor_is_text(p);
-    rf_example_load(rf_pass_buffer(&p->pass, p->program->input), &example, 0,
-                    &p->network.scaling, NULL);
-    run(probabilities, p, example.is_text ? example.extent.width - 1 : 0);
+    example.extent = rf_network_input(&predictor->network);
+    example.is_text = rf_predictor_is_text(predictor);
+    size_t position = example.is_text ? example.extent.width - 1 : 0;
+    return answer(probabilities, predictor,
+                  (question){&example, NULL, position}, err);
 }
 
-void rf_predict_bytes(float *probabilities, rf_predictor *predictor,
-                      const uint8_t *example)
+rf_status rf_predict_bytes(float *probabilities, rf_predictor *predictor,
+                           const uint8_t *example)
 {
-    predict(probabilities, predictor,
-            (rf_dataset){1, .bytes = (uint8_t *)example});
+    return rf_predict_example(probabilities, predictor,
+                              (rf_dataset){1, .bytes = (uint8_t *)example},
+                              &(rf_error){0});
 }
 
-void rf_predict_floats(float *probabilities, rf_predictor *predictor,
-                       const float *example)
+rf_status rf_predict_floats(float *probabilities, rf_predictor *predictor,
+                            const float *example)
 {
-    predict(probabilities, predictor,
-            (rf_dataset){1, .reals = (float *)example});
+    return rf_predict_example(probabilities, predictor,
+                              (rf_dataset){1, .reals = (float *)example},
+                              &(rf_error){0});
 }
 
 rf_status rf_predict_next(float *probabilities, rf_predictor *predictor,
@@ -142,11 +240,6 @@ rf_status rf_predict_next(float *probabilities, rf_predictor *predictor,
                            "character %zu is %" PRIu32
                            ", but there are %zu classes",
                            i, context[i], schema->class_count);
-
-    /* No position sees a later one, so the padding changes nothing. */
-    float *input = rf_pass_buffer(&predictor->pass, predictor->program->input);
-    for (size_t i = 0; i < schema->width; i++)
-        input[i] = i < used ? (float)context[first + i] : 0;
-    run(probabilities, predictor, used - 1);
-    return RF_OK;
+    return answer(probabilities, predictor,
+                  (question){NULL, context + first, used - 1}, err);
 }

@@ -37,6 +37,7 @@ typedef enum {
     RF_EDECLINED = 6,  /* a client gives no update for this task */
     RF_ENETWORK = 7,   /* the server cannot be reached, or makes no sense */
     RF_EREFUSED = 8,   /* the server refused us, or is not the one expected */
+    RF_EFAULT = 9,     /* the hardware keeps computing wrongly */
 } rf_status;
 
 /* One line of UTF-8 without control characters, whatever went into it. */
@@ -258,13 +259,37 @@ RF_API rf_status rf_predictor_create(rf_predictor **out, const char *path,
 RF_API void rf_predictor_destroy(rf_predictor *predictor);
 RF_API const rf_schema *rf_predictor_schema(const rf_predictor *predictor);
 
+typedef enum {
+    RF_CHECK_OFF = 0,
+    RF_CHECK_AUTO = 1,   /* for each product, whichever of these suits it */
+    RF_CHECK_GLOBAL = 2, /* multiply, and then check */
+    RF_CHECK_TILED = 3,  /* the same, by rows that stay in cache */
+} rf_fault_check;
+
+typedef struct {
+    uint64_t checks;
+    uint64_t suspects;  /* were computed again, to tell a fault from rounding */
+    uint64_t confirmed; /* were faults */
+    char first[128];    /* the layer of the first of those */
+} rf_fault_counts;
+
+/* From now on, checks each matrix product by its sums, as docs/faults.md has
+ * it. What is wrong is computed again, if need be with weights read again from
+ * the file. If that does not help, a prediction is RF_EFAULT, and all NaN. */
+RF_API rf_status rf_predictor_check(rf_predictor *predictor,
+                                    rf_fault_check scheme, rf_error *err);
+RF_API const rf_fault_counts *
+rf_predictor_faults(const rf_predictor *predictor);
+
 /* Gives each class's probability for one example (height, width, channels).
  * For a model of text the values are places among its classes, and the result
- * is for the character after the last; one that is no place counts as 0. */
-RF_API void rf_predict_bytes(float *probabilities, rf_predictor *predictor,
-                             const uint8_t *example);
-RF_API void rf_predict_floats(float *probabilities, rf_predictor *predictor,
-                              const float *example);
+ * is for the character after the last; one that is no place counts as 0.
+ * They fail only with RF_EFAULT. */
+RF_API rf_status rf_predict_bytes(float *probabilities, rf_predictor *predictor,
+                                  const uint8_t *example);
+RF_API rf_status rf_predict_floats(float *probabilities,
+                                   rf_predictor *predictor,
+                                   const float *example);
 
 /* Whether the model reads text. Its classes are then its characters. */
 RF_API bool rf_predictor_is_text(const rf_predictor *predictor);

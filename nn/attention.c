@@ -69,15 +69,16 @@ static rf_softmax band_at(const head *h, size_t first)
 static void compare(const rf_pass *pass, float *pairs, const float *own,
                     const float *seen, const rf_softmax *band, size_t depth)
 {
-    rf_pass_gemm(pass, (rf_gemm){pairs, own, seen, band->rows, band->cols,
-                                 depth, .transpose_b = true});
+    rf_pass_apply(pass, RF_SLOT_NONE,
+                  (rf_gemm){pairs, own, seen, band->rows, band->cols, depth,
+                            .transpose_b = true});
 }
 
 static void mix(const rf_pass *pass, float *own, const float *pairs,
                 const float *seen, const rf_softmax *band, size_t depth)
 {
-    rf_pass_gemm(pass,
-                 (rf_gemm){own, pairs, seen, band->rows, depth, band->cols});
+    rf_pass_apply(pass, RF_SLOT_NONE,
+                  (rf_gemm){own, pairs, seen, band->rows, depth, band->cols});
 }
 
 static void credit(const rf_pass *pass, float *seen, const float *pairs,

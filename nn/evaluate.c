@@ -2,9 +2,12 @@
  * stage, and then all the examples are one wave. */
 #include "nn/evaluate.h"
 
+#include <string.h>
+
 #include "core/memory.h"
 #include "nn/batch.h"
 #include "nn/stages.h"
+#include "nn/watch.h"
 #include "nn/weights.h"
 
 #define STAGE_FLOATS ((size_t)12 << 20) /* of weights */
@@ -21,7 +24,9 @@ typedef struct {
     size_t wave, first_chunk; /* its most chunks, and where this one begins */
     float *luggage;           /* by micro-batch of the wave */
     size_t luggage_floats, wave_floats; /* of each, and of all */
-    rf_pass pass; /* of the stage in hand, but for its arena */
+    rf_pass pass;            /* of the stage in hand, but for its arena */
+    rf_checksums *checksums; /* of that stage, or NULL */
+    rf_fault_counts *faults; /* by worker */
 } evaluator;
 
 static size_t first_step(const evaluator *e, const rf_program *stage)
@@ -53,7 +58,11 @@ static rf_status score_chunk(void *context, size_t index, size_t worker,
             return rf_fail(err, RF_ECANCELLED, "interrupted");
         rf_batch_load(&pass, &examples, first, &e->job->network->scaling, NULL);
         rf_luggage_restore(&pass, luggage, step);
-        rf_pass_forward(&pass);
+        if (e->checksums)
+            RF_TRY(
+                rf_watch_forward(&e->faults[worker], &pass, e->checksums, err));
+        else
+            rf_pass_forward(&pass);
         if (next < e->program->step_count)
             rf_luggage_save(luggage, &pass, next);
         else
@@ -89,10 +98,13 @@ static rf_status run_stage(evaluator *e, const rf_program *stage, size_t chunks,
         for (rf_parameter which = RF_WEIGHT;
              st == RF_OK && which <= RF_BIAS && rf_step_has(s, which); which++)
             st = pack_tensor(weights, s, which, e->job, err);
-    if (st == RF_OK) {
-        e->pass = (rf_pass){stage, rf_kernels_available(0), weights};
+    e->pass = (rf_pass){stage, rf_kernels_available(0), weights};
+    if (st == RF_OK && e->job->policy.scheme != RF_CHECK_OFF)
+        st = rf_checksums_create(&e->checksums, &e->pass, e->job->policy, err);
+    if (st == RF_OK)
         st = rf_pool_run(e->job->pool, chunks, score_chunk, e, err);
-    }
+    rf_checksums_destroy(e->checksums);
+    e->checksums = NULL;
     free(weights);
     return st;
 }
@@ -158,10 +170,14 @@ static rf_status run_waves(evaluator *e, rf_error *err)
 rf_status rf_score_chunks(rf_score *scores, const rf_scoring *scoring,
                           rf_error *err)
 {
-    evaluator e = {scoring, scores};
+    rf_fault_counts faults[RF_MAX_THREADS] = {0};
+    evaluator e = {scoring, scores, .faults = faults};
     rf_status st = run_waves(&e, err);
-    for (size_t i = 0; i < RF_MAX_THREADS; i++)
+    for (size_t i = 0; i < RF_MAX_THREADS; i++) {
         free(e.arenas[i]);
+        if (scoring->faults)
+            rf_fault_counts_add(scoring->faults, &faults[i]);
+    }
     free(e.luggage);
     free(e.stages);
     rf_program_destroy(e.program);
@@ -187,6 +203,10 @@ rf_status rf_score_all(rf_evaluation *out, rf_scoring scoring, rf_error *err)
     rf_score *scores = rf_calloc(scoring.most_chunks, sizeof *scores);
     rf_status st =
         scores ? rf_score_chunks(scores, &scoring, err) : rf_fail_nomem(err);
+    if (st == RF_EFAULT) {
+        memset(scores, 0, scoring.most_chunks * sizeof *scores);
+        st = rf_score_chunks(scores, &scoring, err);
+    }
     if (st == RF_OK)
         *out = rf_scores_sum(scores, scoring.examples.count);
     free(scores);

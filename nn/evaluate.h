@@ -4,6 +4,7 @@
 
 #include <stdatomic.h>
 
+#include "core/checksum.h"
 #include "core/pool.h"
 #include "nn/network.h"
 #include "nn/pass.h"
@@ -44,13 +45,18 @@ typedef struct {
                         rf_error *err);
     void *context;
     size_t most_chunks, most_threads;
+
+    /* Unless its scheme is off, products are checked, and `faults` added to. */
+    rf_fault_policy policy;
+    rf_fault_counts *faults;
 } rf_scoring;
 
 /* Adds to one score for each chunk of the examples. */
 rf_status rf_score_chunks(rf_score *scores, const rf_scoring *scoring,
                           rf_error *err);
 
-/* The same, summed, for a caller that has all the examples. */
+/* The same, summed, for a caller that has all the examples. After a fault
+ * that persists it packs the weights anew, and starts again once. */
 rf_status rf_score_all(rf_evaluation *out, rf_scoring scoring, rf_error *err);
 
 /* What one thread's scoring allocates. */

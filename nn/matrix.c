@@ -36,15 +36,16 @@ static void convolve(const rf_pass *pass, const rf_step *s, float *out)
     float *patches = rf_pass_buffer(pass, s->forward.patches);
     if (m->method == RF_IM2COL)
         unfold(pass, s, patches, x, &s->forward);
-    rf_pass_gemm(pass, (rf_gemm){
-                           .c = m->method == RF_KN2ROW ? patches : out,
-                           .a = m->method == RF_IM2COL ? patches : x,
-                           .b = pass->weights + s->weights[RF_WEIGHT],
-                           .m = rows_of(pass, s),
-                           .n = m->blocks * m->thin,
-                           .k = m->width,
-                           .transpose_b = true,
-                       });
+    rf_pass_apply(pass, RF_SLOT_V,
+                  (rf_gemm){
+                      .c = m->method == RF_KN2ROW ? patches : out,
+                      .a = m->method == RF_IM2COL ? patches : x,
+                      .b = pass->weights + s->weights[RF_WEIGHT],
+                      .m = rows_of(pass, s),
+                      .n = m->blocks * m->thin,
+                      .k = m->width,
+                      .transpose_b = true,
+                  });
     if (m->method == RF_KN2ROW)
         fold(pass, s, out, patches, false);
 }
@@ -133,24 +134,26 @@ void rf_matrix_forward(const rf_pass *pass, const rf_step *s)
                               : convolve)(pass, s, m->terms ? hidden : y);
     scale_terms(hidden, pass, m, pixels);
     if (m->terms)
-        rf_pass_gemm(pass, (rf_gemm){.c = y,
-                                     .a = hidden,
-                                     .b = pass->weights + m->u,
-                                     .m = pixels,
-                                     .n = outputs,
-                                     .k = m->terms});
+        rf_pass_apply(pass, RF_SLOT_U,
+                      (rf_gemm){.c = y,
+                                .a = hidden,
+                                .b = pass->weights + m->u,
+                                .m = pixels,
+                                .n = outputs,
+                                .k = m->terms});
     if (m->has_residual)
-        rf_pass_gemm(
-            pass, (rf_gemm){.c = y,
-                            .a = rf_pass_buffer(pass, m->method == RF_IM2COL
-                                                          ? s->forward.patches
-                                                          : s->x),
-                            .b = pass->weights + m->residual,
-                            .m = pixels,
-                            .n = outputs,
-                            .k = m->width,
-                            .transpose_b = true,
-                            .accumulate = true});
+        rf_pass_apply(
+            pass, RF_SLOT_RESIDUAL,
+            (rf_gemm){.c = y,
+                      .a = rf_pass_buffer(pass, m->method == RF_IM2COL
+                                                    ? s->forward.patches
+                                                    : s->x),
+                      .b = pass->weights + m->residual,
+                      .m = pixels,
+                      .n = outputs,
+                      .k = m->width,
+                      .transpose_b = true,
+                      .accumulate = true});
     for (size_t i = 0; s->node->bias && i < pixels; i++)
         rf_add_row(y + i * outputs, pass->weights + s->weights[RF_BIAS],
                    outputs);

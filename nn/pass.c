@@ -137,12 +137,15 @@ static const struct {
     [RF_OP_GLOBALPOOL] = {rf_pooling_forward, rf_pooling_backward},
 };
 
+void rf_step_forward(const rf_pass *pass, const rf_step *s)
+{
+    routines[s->node->op].forward(pass, s);
+}
+
 void rf_pass_forward(const rf_pass *pass)
 {
-    for (size_t i = 0; i < pass->program->step_count; i++) {
-        const rf_step *s = &pass->program->steps[i];
-        routines[s->node->op].forward(pass, s);
-    }
+    for (size_t i = 0; i < pass->program->step_count; i++)
+        rf_step_forward(pass, &pass->program->steps[i]);
 }
 
 void rf_pass_backward(const rf_pass *pass)

@@ -4,6 +4,8 @@
 
 #include "nn/program.h"
 
+typedef struct rf_watch rf_watch;
+
 typedef struct {
     const rf_program *program;
     const rf_kernels *kernels;
@@ -11,6 +13,7 @@ typedef struct {
     float *gradient; /* (trained_floats), added to; NULL to go only forward */
     float *arena;    /* (arena_floats) */
     size_t samples;  /* at most the program's micro-batch */
+    rf_watch *watch; /* set only by watch.h, for the step that it runs */
 } rf_pass;
 
 /* RF_NO_BUFFER has a place too, but no room there. */
@@ -23,6 +26,23 @@ static inline void rf_pass_gemm(const rf_pass *pass, rf_gemm product)
 {
     pass->kernels->gemm(&product, rf_pass_buffer(pass, pass->program->gemm));
 }
+
+/* Which of a step's matrices a product's b is. V has one for each plane. */
+enum { RF_SLOT_V, RF_SLOT_U = RF_PLANES, RF_SLOT_RESIDUAL, RF_SLOT_NONE };
+
+void rf_watch_gemm(const rf_pass *pass, size_t slot, const rf_gemm *product);
+
+/* A product on the way forward, whose a is not transposed. */
+static inline void rf_pass_apply(const rf_pass *pass, size_t slot,
+                                 rf_gemm product)
+{
+    if (pass->watch)
+        rf_watch_gemm(pass, slot, &product);
+    else
+        rf_pass_gemm(pass, product);
+}
+
+void rf_step_forward(const rf_pass *pass, const rf_step *s);
 
 /* From the program's input to its logits, and back from its dlogits. */
 void rf_pass_forward(const rf_pass *pass);

@@ -38,13 +38,14 @@ void rf_table_forward(const rf_pass *pass, const rf_step *s)
                 pass->weights[m->u + term * m->outputs + row];
     }
     if (m->terms)
-        rf_pass_gemm(pass, (rf_gemm){.c = y,
-                                     .a = hidden,
-                                     .b = v,
-                                     .m = pixels,
-                                     .n = m->width,
-                                     .k = m->terms,
-                                     .accumulate = true});
+        rf_pass_apply(pass, RF_SLOT_V,
+                      (rf_gemm){.c = y,
+                                .a = hidden,
+                                .b = v,
+                                .m = pixels,
+                                .n = m->width,
+                                .k = m->terms,
+                                .accumulate = true});
 }
 
 void rf_table_backward(const rf_pass *pass, const rf_step *s)

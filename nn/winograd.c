@@ -33,7 +33,7 @@ static rf_tiles run_at(const rf_pass *pass, const rf_step *s, size_t first,
 static void multiply_planes(const rf_pass *pass, rf_gemm g)
 {
     for (size_t i = 0; i < RF_PLANES; i++) {
-        rf_pass_gemm(pass, g);
+        rf_pass_apply(pass, RF_SLOT_V + i, g);
         g.a += rf_plane_pitch(g.m * g.k);
         g.b += rf_plane_pitch(g.k * g.n);
         g.c += rf_plane_pitch(g.m * g.n);

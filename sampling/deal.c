@@ -120,8 +120,11 @@ static rf_status deal(const table *t, rf_error *err)
         size_t n = d->quotas ? d->quotas[c] : rf_keep_terms(keep, t->side);
         rf_cluster cluster = {t->values, t->live, n, sizes[keep], keep};
         sizes[keep] = 0; /* the first member stands for its class */
-        if (keep < RF_KEEP_ALL && cluster.clients > 0)
-            RF_TRY(deal_cluster(t, &cluster, err));
+        if (keep == RF_KEEP_ALL || cluster.clients == 0)
+            continue;
+        if (d->cluster_size)
+            cluster.clients = d->cluster_size;
+        RF_TRY(deal_cluster(t, &cluster, err));
     }
     return unite(t, err);
 }

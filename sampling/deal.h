@@ -18,7 +18,8 @@ typedef struct {
     /* By member, how many of the layer's terms it holds, which is the same for
      * all of a class; or NULL for the share that its keep ratio says. */
     const size_t *quotas;
-    size_t leading; /* so many first terms are listed, held or not */
+    size_t leading;      /* so many first terms are listed, held or not */
+    size_t cluster_size; /* unless 0, in place of each cluster's own */
 } rf_dealer;
 
 /* Fills in the draws of a fresh `layer`, and reserves its terms and sets their

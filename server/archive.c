@@ -132,10 +132,7 @@ rf_status rf_archive_open(rf_archive *archive, uint64_t rounds_done,
     if (rounds_done == 0)
         return RF_OK;
 
-    rf_journal *log;
-    RF_TRY(rf_journal_open(&log, archive->folder, RF_METRICS_FILE, false, err));
-    rf_status st = rf_journal_follow(log, survey_round,
-                                     &(survey){archive, rounds_done}, err);
-    rf_journal_close(log);
-    return st == RF_OK ? keep(archive, rounds_done, true, err) : st;
+    RF_TRY(rf_journal_read(archive->folder, RF_METRICS_FILE, survey_round,
+                           &(survey){archive, rounds_done}, err));
+    return keep(archive, rounds_done, true, err);
 }

@@ -2,8 +2,8 @@
 
 #include <inttypes.h>
 
+#include "aggregation/noise.h"
 #include "core/memory.h"
-#include "server/roster.h"
 
 /* The wait before a round is tried again doubles from the one to the other. */
 #define FIRST_RETRY_MS 1000
@@ -28,6 +28,55 @@ static size_t least_members(const rf_settings *settings)
     return rf_max(settings->quorum, 1);
 }
 
+static void forget_cases(rf_round *r)
+{
+    for (size_t seat = 0; r->cases && seat < r->count; seat++) {
+        free(r->cases[seat].why);
+        r->cases[seat] = (rf_case){0};
+    }
+}
+
+static void release_seats(rf_round *r)
+{
+    forget_cases(r);
+    free(r->members);
+    free(r->clients);
+    free(r->spare);
+    free(r->outcomes);
+    free(r->examples);
+    free(r->losses);
+    free(r->cases);
+}
+
+/* Empties the round, and makes room for `seats` members. */
+static rf_status reserve_seats(rf_coordinator *c, size_t seats, rf_error *err)
+{
+    if (c->seats >= seats) {
+        forget_cases(&c->round);
+        return RF_OK;
+    }
+    rf_round r = {
+        .number = c->round.number,
+        .attempt = c->round.attempt,
+        .members = rf_calloc(seats, sizeof *r.members),
+        .clients = rf_calloc(seats, sizeof *r.clients),
+        .spare = rf_calloc(seats, sizeof *r.spare),
+        .outcomes = rf_calloc(seats, sizeof *r.outcomes),
+        .examples = rf_calloc(seats, sizeof *r.examples),
+        .losses = rf_calloc(seats, sizeof *r.losses),
+        .cases = rf_calloc(seats, sizeof *r.cases),
+    };
+    if (!r.members || !r.clients || !r.spare || !r.outcomes || !r.examples ||
+        !r.losses || !r.cases) {
+        release_seats(&r);
+        return rf_fail_nomem(err);
+    }
+    release_seats(&c->round);
+    c->round = r;
+    c->seats = seats;
+    return RF_OK;
+}
+
 rf_status rf_coordinator_create(rf_coordinator **out,
                                 const rf_settings *settings,
                                 uint64_t rounds_done, rf_error *err)
@@ -36,6 +85,8 @@ rf_status rf_coordinator_create(rf_coordinator **out,
         return rf_fail(err, RF_EINVAL,
                        "%zu clients in each round cannot make a quorum of %zu",
                        settings->per_round, least_members(settings));
+    if (rf_settings_private(settings))
+        RF_TRY(rf_noise_begin(err));
     rf_coordinator *c = rf_calloc(1, sizeof *c);
     if (!c)
         return rf_fail_nomem(err);
@@ -44,21 +95,12 @@ rf_status rf_coordinator_create(rf_coordinator **out,
         (rf_standing){.rounds_done = rounds_done,
                       .needed = rf_max(least_members(settings),
                                        rounds_done ? 0 : settings->clients)};
-    c->seats = rf_roster_seats(settings->per_round, settings->over_select);
-    rf_round *r = &c->round;
-    *r = (rf_round){
-        .number = rounds_done,
-        .members = rf_calloc(c->seats, sizeof *r->members),
-        .clients = rf_calloc(c->seats, sizeof *r->clients),
-        .spare = rf_calloc(c->seats, sizeof *r->spare),
-        .outcomes = rf_calloc(c->seats, sizeof *r->outcomes),
-        .examples = rf_calloc(c->seats, sizeof *r->examples),
-        .losses = rf_calloc(c->seats, sizeof *r->losses),
-    };
-    if (!r->members || !r->clients || !r->spare || !r->outcomes ||
-        !r->examples || !r->losses) {
-        rf_coordinator_destroy(c);
-        return rf_fail_nomem(err);
+    c->round.number = rounds_done;
+    rf_status st = reserve_seats(
+        c, rf_roster_seats(settings->per_round, settings->over_select), err);
+    if (st != RF_OK) {
+        free(c);
+        return st;
     }
     *out = c;
     return RF_OK;
@@ -69,12 +111,7 @@ void rf_coordinator_destroy(rf_coordinator *coordinator)
     if (!coordinator)
         return;
     rf_roster_clear(&coordinator->roster);
-    free(coordinator->round.members);
-    free(coordinator->round.clients);
-    free(coordinator->round.spare);
-    free(coordinator->round.outcomes);
-    free(coordinator->round.examples);
-    free(coordinator->round.losses);
+    release_seats(&coordinator->round);
     free(coordinator);
 }
 
@@ -86,6 +123,21 @@ const rf_standing *rf_coordinator_standing(const rf_coordinator *coordinator)
 const rf_round *rf_coordinator_round(const rf_coordinator *coordinator)
 {
     return &coordinator->round;
+}
+
+rf_mark rf_coordinator_mark_of(const rf_coordinator *coordinator,
+                               const char *name)
+{
+    const rf_mark *mark = rf_roster_mark(&coordinator->roster, name);
+    return mark ? *mark : (rf_mark){0};
+}
+
+void rf_coordinator_mark(rf_coordinator *coordinator, const char *name,
+                         rf_mark mark)
+{
+    rf_mark *held = rf_roster_mark(&coordinator->roster, name);
+    if (held)
+        *held = mark;
 }
 
 static uint64_t later(uint64_t now_ms, uint64_t wait_ms)
@@ -130,26 +182,44 @@ static rf_action seat_members(rf_coordinator *c, uint64_t now_ms)
     return enter(c, RF_DECOMPOSING, RF_ACTION_DECOMPOSE);
 }
 
-static rf_action open_round(rf_coordinator *c, uint64_t now_ms)
+/* No one is left out if the round could not go on without them. */
+static size_t pick_members(rf_coordinator *c)
 {
     const rf_settings *s = &c->settings;
-    if (c->standing.rounds_done >= s->rounds)
-        return enter(c, RF_FINISHED, RF_ACTION_FINISH);
-    if (c->roster.present < c->standing.needed)
-        return enter(c, RF_GATHERING, RF_ACTION_NONE);
-    if (now_ms < c->standing.next_ms)
-        return enter(c, RF_PAUSING, RF_ACTION_NONE);
-
     rf_round *r = &c->round;
-    r->attempt = r->number > c->standing.rounds_done ? r->attempt + 1 : 0;
-    r->number = c->standing.rounds_done + 1;
+    rf_picks picks = {r->members, r->clients, r->spare};
+    if (rf_roster_admit(&c->roster, r->number) < least_members(s))
+        rf_roster_admit(&c->roster, UINT64_MAX);
+    if (rf_settings_private(s))
+        return rf_roster_toss(picks, &c->roster, rf_settings_rate(s));
     rf_random random = rf_random_stream(
         s->seed, "select", r->number,
         r->attempt ? rf_decimal_of((double)r->attempt).text : "");
-    r->count = rf_roster_pick(
-        (rf_picks){r->members, r->clients, r->spare}, &c->roster,
-        rf_min(s->per_round, c->roster.present), s->over_select, random);
-    return seat_members(c, now_ms);
+    return rf_roster_pick(picks, &c->roster,
+                          rf_min(s->per_round, c->roster.admitted),
+                          s->over_select, random);
+}
+
+static rf_status open_round(rf_action *out, rf_coordinator *c, uint64_t now_ms,
+                            rf_error *err)
+{
+    const rf_settings *s = &c->settings;
+    if (c->standing.rounds_done >= s->rounds) {
+        *out = enter(c, RF_FINISHED, RF_ACTION_FINISH);
+    } else if (c->roster.present < c->standing.needed) {
+        *out = enter(c, RF_GATHERING, RF_ACTION_NONE);
+    } else if (now_ms < c->standing.next_ms) {
+        *out = enter(c, RF_PAUSING, RF_ACTION_NONE);
+    } else {
+        RF_TRY(reserve_seats(c, rf_settings_private(s) ? c->roster.present : 0,
+                             err));
+        rf_round *r = &c->round;
+        r->attempt = r->number > c->standing.rounds_done ? r->attempt + 1 : 0;
+        r->number = c->standing.rounds_done + 1;
+        r->count = pick_members(c);
+        *out = seat_members(c, now_ms);
+    }
+    return RF_OK;
 }
 
 void rf_coordinator_postpone(rf_coordinator *coordinator, uint64_t until_ms)
@@ -164,10 +234,12 @@ rf_status rf_coordinator_restore(rf_coordinator *coordinator,
     rf_coordinator *c = coordinator;
     rf_round *r = &c->round;
     if (c->standing.phase != RF_GATHERING ||
-        saved->number != c->standing.rounds_done + 1 || saved->count > c->seats)
+        saved->number != c->standing.rounds_done + 1 ||
+        (saved->count > c->seats && !rf_settings_private(&c->settings)))
         return rf_fail(err, RF_EINVAL,
                        "round %" PRIu64 " of %zu clients is not the next one",
                        saved->number, saved->count);
+    RF_TRY(reserve_seats(c, saved->count, err));
     for (size_t seat = 0; seat < saved->count; seat++) {
         r->members[seat] = saved->members[seat];
         r->clients[seat] = saved->clients[seat];
@@ -199,19 +271,49 @@ static void accept_update(rf_coordinator *c, size_t seat, rf_report report)
             settle(r, other, RF_SURPLUS, (rf_report){0});
 }
 
-static void take_answer(rf_coordinator *c, const rf_event *event)
+static rf_status take_answer(rf_coordinator *c, const rf_event *event,
+                             rf_error *err)
 {
     rf_round *r = &c->round;
     if (c->standing.phase != RF_TRAINING || event->round != r->number ||
         event->now_ms >= r->deadline_ms ||
         r->outcomes[event->seat] != RF_AWAITED)
-        return;
+        return RF_OK;
+    char *why = event->why ? rf_strdup(event->why) : NULL;
+    if (event->why && !why)
+        return rf_fail_nomem(err);
+    free(r->cases[event->seat].why);
+    r->cases[event->seat].why = why;
     if (event->kind == RF_EVENT_DECLINE)
         settle(r, event->seat, RF_DECLINED, (rf_report){0});
-    else if (event->report.examples == 0)
+    else if (event->kind == RF_EVENT_UPDATE && event->report.examples == 0)
         settle(r, event->seat, RF_EMPTY, (rf_report){0});
-    else
+    else if (event->kind == RF_EVENT_UPDATE)
         accept_update(c, event->seat, event->report);
+    return RF_OK;
+}
+
+/* One that comes back keeps its strikes, until an update of its own is fine. */
+static void take_verdict(rf_coordinator *c, size_t seat,
+                         const rf_verdict *verdict)
+{
+    rf_round *r = &c->round;
+    rf_case *file = &r->cases[seat];
+    rf_mark *mark = rf_roster_mark(&c->roster, r->members[seat].name);
+    file->verdict = *verdict;
+    file->cleared =
+        mark->strikes && r->outcomes[seat] == RF_ACCEPTED && !verdict->struck;
+    if (file->cleared)
+        *mark = (rf_mark){0};
+    if (verdict->struck)
+        *mark =
+            (rf_mark){mark->strikes + 1,
+                      mark->strikes + 1 >= RF_STRIKES && c->settings.set_aside
+                          ? r->number + c->settings.set_aside
+                          : 0};
+    file->mark = *mark;
+    if (verdict->unsound)
+        settle(r, seat, RF_UNSOUND, (rf_report){0});
 }
 
 static rf_action close_round(rf_coordinator *c, uint64_t now_ms)
@@ -222,7 +324,8 @@ static rf_action close_round(rf_coordinator *c, uint64_t now_ms)
             settle(r, seat, RF_SILENT, (rf_report){0});
             rf_roster_excuse(&c->roster, r->members[seat].name);
         }
-    if (r->accepted >= c->settings.quorum)
+    /* That a private round was tried again would itself tell who was in it. */
+    if (r->accepted >= c->settings.quorum || rf_settings_private(&c->settings))
         return enter(c, RF_FOLDING, RF_ACTION_FOLD);
     c->standing.next_ms = later(
         now_ms, (uint64_t)FIRST_RETRY_MS << (r->attempt < LAST_RETRY_DOUBLINGS
@@ -234,15 +337,16 @@ static rf_action close_round(rf_coordinator *c, uint64_t now_ms)
 /* ---- Events -------------------------------------------------------------- */
 
 /* Any event but a JOIN or a LEAVE may be the one that finds a wait over. */
-static rf_action stop_waiting(rf_coordinator *c, uint64_t now_ms)
+static rf_status stop_waiting(rf_action *out, rf_coordinator *c,
+                              uint64_t now_ms, rf_error *err)
 {
     rf_phase phase = c->standing.phase;
     if (phase == RF_GATHERING || phase == RF_PAUSING)
-        return open_round(c, now_ms);
-    if (phase == RF_TRAINING &&
-        (c->round.awaited == 0 || now_ms >= c->round.deadline_ms))
-        return close_round(c, now_ms);
-    return RF_ACTION_NONE;
+        return open_round(out, c, now_ms, err);
+    bool over = phase == RF_TRAINING &&
+                (c->round.awaited == 0 || now_ms >= c->round.deadline_ms);
+    *out = over ? close_round(c, now_ms) : RF_ACTION_NONE;
+    return RF_OK;
 }
 
 static rf_status expect(const rf_coordinator *c, rf_phase wanted, rf_error *err)
@@ -272,8 +376,7 @@ static rf_status react(rf_action *out, rf_coordinator *c, const rf_event *event,
     case RF_EVENT_FOLDED:
         RF_TRY(expect(c, RF_FOLDING, err));
         for (size_t seat = 0; seat < r->count; seat++)
-            if (event->unsound[seat])
-                settle(r, seat, RF_UNSOUND, (rf_report){0});
+            take_verdict(c, seat, &event->verdicts[seat]);
         *out = enter(c, RF_COMMITTING, RF_ACTION_COMMIT);
         return RF_OK;
     case RF_EVENT_COMMITTED:
@@ -284,10 +387,11 @@ static rf_status react(rf_action *out, rf_coordinator *c, const rf_event *event,
         break;
     case RF_EVENT_UPDATE:
     case RF_EVENT_DECLINE:
+    case RF_EVENT_MALFORMED:
         if (event->seat >= r->count)
             return rf_fail(err, RF_EINVAL, "the round has no seat %zu",
                            event->seat);
-        take_answer(c, event);
+        RF_TRY(take_answer(c, event, err));
         break;
     case RF_EVENT_LEAVE:
         rf_roster_excuse(&c->roster, event->member.name);
@@ -296,8 +400,7 @@ static rf_status react(rf_action *out, rf_coordinator *c, const rf_event *event,
     case RF_EVENT_TICK:
         break;
     }
-    *out = stop_waiting(c, event->now_ms);
-    return RF_OK;
+    return stop_waiting(out, c, event->now_ms, err);
 }
 
 rf_status rf_coordinator_step(rf_action *out, rf_coordinator *coordinator,

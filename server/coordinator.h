@@ -1,6 +1,7 @@
 /* The course of a run, as a state machine: an event goes in, and an action
  * comes out. It does no I/O, reads no clock and touches no weights, so the
- * simulator, a server and the tests all drive the same one.
+ * simulator, a server and the tests all drive the same one. Only a private
+ * run's choice of members does not follow from the events.
  *
  *   phase        left by                       with the action
  *   gathering    enough clients being present
@@ -14,7 +15,9 @@
 #ifndef RF_SERVER_COORDINATOR_H
 #define RF_SERVER_COORDINATOR_H
 
+#include "aggregation/guard.h"
 #include "client/task.h"
+#include "server/roster.h"
 #include "server/settings.h"
 
 typedef enum {
@@ -39,6 +42,19 @@ typedef enum {
 
 extern const char *const rf_phase_names[]; /* ends with NULL */
 
+/* So many in a row set a client aside. */
+#define RF_STRIKES 3
+
+/* What else is known of a member. */
+typedef struct {
+    char *why; /* it declined, or its last upload was refused; or NULL */
+
+    /* Once the round is folded. */
+    rf_verdict verdict;
+    rf_mark mark;
+    bool cleared; /* it had strikes until now */
+} rf_case;
+
 /* The round in progress, or else the last. Its arrays are by seat, in the order
  * of the names. */
 typedef struct {
@@ -50,6 +66,7 @@ typedef struct {
     rf_outcome *outcomes;
     double *examples; /* 0 unless the update is accepted */
     double *losses;
+    rf_case *cases;
     uint64_t deadline_ms; /* UINT64_MAX for none */
     size_t awaited, accepted;
 } rf_round;
@@ -68,6 +85,7 @@ typedef enum {
     RF_EVENT_DECOMPOSED,
     RF_EVENT_UPDATE,
     RF_EVENT_DECLINE,
+    RF_EVENT_MALFORMED, /* an upload is refused, and may be sent again */
     RF_EVENT_FOLDED,
     RF_EVENT_COMMITTED,
 } rf_event_kind;
@@ -81,13 +99,14 @@ typedef struct {
     rf_member member;
     size_t client;
 
-    /* UPDATE and DECLINE. One that is late or repeated changes nothing. */
+    /* UPDATE, DECLINE and MALFORMED. One that is late or repeated changes
+     * nothing. */
     uint64_t round;
     size_t seat;
     rf_report report;
+    const char *why; /* of the last two; or NULL */
 
-    /* FOLDED: by seat, not NULL where the update was left out. */
-    const rf_tensor *const *unsound;
+    const rf_verdict *verdicts; /* FOLDED: by seat */
 } rf_event;
 
 typedef enum {
@@ -119,6 +138,12 @@ void rf_coordinator_postpone(rf_coordinator *coordinator, uint64_t until_ms);
 rf_status rf_coordinator_restore(rf_coordinator *coordinator,
                                  const rf_round *saved, uint64_t now_ms,
                                  rf_error *err);
+
+/* Of a client that has joined; any other has a clean one, and takes none. */
+rf_mark rf_coordinator_mark_of(const rf_coordinator *coordinator,
+                               const char *name);
+void rf_coordinator_mark(rf_coordinator *coordinator, const char *name,
+                         rf_mark mark);
 
 /* Valid for the coordinator's life; they change with each step. */
 const rf_standing *rf_coordinator_standing(const rf_coordinator *coordinator);

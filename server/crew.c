@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "backends/module.h"
+#include "backends/sentry.h"
 #include "core/memory.h"
 #include "core/random.h"
 
@@ -17,6 +18,7 @@ typedef struct {
     size_t gpu;
     rf_pool *pool; /* unless it is borrowed */
     rf_backend backend;
+    rf_sentry sentry;
     rf_collectives base, nccl;
     rf_post post;
     pthread_t thread;
@@ -202,10 +204,15 @@ static rf_status equip(hand *h, rf_pool *pool, rf_error *err)
         RF_TRY(rf_pool_create(&h->pool, rf_max(threads / crew->count, 1), err));
         pool = h->pool;
     }
+    h->backend =
+        rf_backend_openblas(pool); /* a GPU's host has work for it too */
     if (crew->cuda)
         RF_TRY(open_gpu(h, pool, err));
-    else
-        h->backend = rf_backend_openblas(pool);
+    h->sentry.policy = crew->options.faults;
+    h->sentry.input_error =
+        crew->cuda && crew->options.tf32 ? RF_TF32_ERROR : 0;
+    if (h->sentry.policy.scheme != RF_CHECK_OFF)
+        h->backend.sentry = &h->sentry;
     return rf_ranks_meet(h->post.ranks, err);
 }
 

@@ -4,6 +4,7 @@
 #ifndef RF_SERVER_CREW_H
 #define RF_SERVER_CREW_H
 
+#include "core/checksum.h"
 #include "server/engine.h"
 
 #define RF_MAX_GPUS 64
@@ -21,6 +22,7 @@ rf_status rf_processors_parse(rf_processors *out, const char *text,
 typedef struct {
     rf_processors processors;
     bool tf32;
+    rf_fault_policy faults;
     size_t threads;       /* of each process; 0 for its share of the machine */
     uint64_t patience_ms; /* with a process that has fallen silent */
 } rf_crew_options;

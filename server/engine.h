@@ -9,6 +9,7 @@
 #ifndef RF_SERVER_ENGINE_H
 #define RF_SERVER_ENGINE_H
 
+#include "aggregation/guard.h"
 #include "backends/collectives.h"
 #include "client/task.h"
 #include "nn/evaluate.h"
@@ -38,6 +39,8 @@ typedef struct {
     size_t *owned;  /* this rank's tensors, costliest first */
     size_t owned_count;
     rf_array *weights; /* by tensor: the factor tensors that this rank owns */
+
+    rf_guard guard; /* the leader's, from round to round */
 } rf_engine;
 
 /* The model's tensors must be whole and finite. Each goes to its owner, a block
@@ -94,35 +97,41 @@ rf_status rf_engine_deliver(rf_engine *engine, const rf_settings *settings,
                             rf_error *err);
 
 typedef struct {
-    rf_status status; /* RF_OK, RF_EDECLINED or RF_ENUMERIC */
+    rf_status status; /* RF_OK, RF_EDECLINED, RF_ENUMERIC or RF_ENETWORK */
     rf_report report;
-    char *why; /* unless it is RF_OK; to be freed */
+    char *why; /* with the middle two; to be freed */
 } rf_reply;
 
 /* The members of the round that was just drawn train here, each on its entry of
  * `contexts`. With rf_train_locally they are dealt to the ranks, and must share
  * one network; any other callback is called on this thread, seat by seat.
- * `answers` start zeroed. */
+ * `answers` start zeroed. `conducts` are by seat, or NULL if all are honest;
+ * one that is RF_UNHEARD does not train, and its status is RF_ENETWORK. */
 rf_status rf_engine_train(rf_reply *answers, rf_engine *engine,
                           rf_train_fn *train, void *const *contexts,
-                          rf_error *err);
+                          const rf_conduct *conducts, rf_error *err);
 
 /* ---- From updates to the model ----------------------------------------------
  */
 
-/* Sets unsound[client] to a tensor whose update is not finite or would
- * overflow, or to NULL. Clients without examples are not read. */
-rf_status rf_engine_measure(const rf_tensor **unsound, rf_engine *engine,
-                            const double *examples, rf_error *err);
+/* Finds the unsound updates and, if the settings clip, every other's excess.
+ * Clients without examples are not read. */
+rf_status rf_engine_judge(rf_verdict *verdicts, rf_engine *engine,
+                          const double *examples, rf_error *err);
 
-/* Folds in the updates of the clients with examples, and ends the round; with
- * none, the model stays as it is. After a failure its values are undefined. */
+/* Folds in the sound updates of the clients with examples, and ends the round.
+ * With none the model stays as it is, but for a private round's noise. After a
+ * failure its values are undefined. */
 rf_status rf_engine_fold(rf_engine *engine, const double *examples,
-                         rf_error *err);
+                         const rf_verdict *verdicts, rf_error *err);
 
-/* Both in turn, leaving the unsound updates out. */
-rf_status rf_engine_aggregate(const rf_tensor **unsound, rf_engine *engine,
+/* Both in turn. */
+rf_status rf_engine_aggregate(rf_verdict *verdicts, rf_engine *engine,
                               const double *examples, rf_error *err);
+
+/* What every rank's sentry has counted since the last call. */
+rf_status rf_engine_faults(rf_fault_counts *out, rf_engine *engine,
+                           rf_error *err);
 
 /* What rf_evaluate gives, with the examples dealt to the ranks. */
 rf_status rf_engine_evaluate(rf_evaluation *out, rf_engine *engine,

@@ -7,8 +7,10 @@
 
 #include "core/memory.h"
 
-/* Records are far shorter; a line this long is damage. */
-#define LINE_BYTES 8192
+/* Most records are far shorter than the first. A line past the second is
+ * damage. */
+#define LINE_BYTES ((size_t)8192)
+#define LONGEST_LINE_BYTES ((size_t)128 << 20)
 
 struct rf_journal {
     int fd;
@@ -80,29 +82,65 @@ rf_status rf_journal_append(rf_journal *journal, json_t *record, bool durable,
     return st;
 }
 
+typedef struct {
+    rf_record_fn *take;
+    void *context;
+} reader;
+
+/* Takes the whole lines of the next `size` bytes, and says if there were that
+ * many. */
+static rf_status follow_some(bool *more, rf_journal *journal, char *bytes,
+                             size_t size, reader r, rf_error *err)
+{
+    ssize_t count = pread(journal->fd, bytes, size, journal->followed);
+    if (count < 0)
+        return rf_fail_errno(err, "read", journal->path.text);
+    for (char *line = bytes, *end;
+         (end = memchr(line, '\n', (size_t)(bytes + count - line)));
+         line = end + 1) {
+        json_t *record = json_loadb(line, (size_t)(end - line), 0, NULL);
+        rf_status st =
+            json_is_object(record) ? r.take(record, r.context, err) : RF_OK;
+        json_decref(record);
+        if (st != RF_OK)
+            return rf_fail_in(err, st, "%s", journal->path.text);
+        journal->followed += end + 1 - line;
+    }
+    *more = (size_t)count == size;
+    return RF_OK;
+}
+
 rf_status rf_journal_follow(rf_journal *journal, rf_record_fn *take,
                             void *context, rf_error *err)
 {
-    for (;;) {
-        char bytes[LINE_BYTES], *line = bytes;
-        ssize_t count =
-            pread(journal->fd, bytes, sizeof bytes, journal->followed);
-        if (count < 0)
-            return rf_fail_errno(err, "read", journal->path.text);
-        for (char *end;
-             (end = memchr(line, '\n', (size_t)(bytes + count - line)));
-             line = end + 1) {
-            json_t *record = json_loadb(line, (size_t)(end - line), 0, NULL);
-            rf_status st =
-                json_is_object(record) ? take(record, context, err) : RF_OK;
-            json_decref(record);
-            if (st != RF_OK)
-                return rf_fail_in(err, st, "%s", journal->path.text);
-            journal->followed += end + 1 - line;
-        }
-        if (count < LINE_BYTES)
-            return RF_OK;
-        if (line == bytes)
-            journal->followed += count;
+    char usual[LINE_BYTES];
+    size_t size = LINE_BYTES;
+    for (bool more = true; more;) {
+        char *bytes = size == LINE_BYTES ? usual : rf_malloc(size, 1);
+        off_t before = journal->followed;
+        rf_status st = bytes ? follow_some(&more, journal, bytes, size,
+                                           (reader){take, context}, err)
+                             : rf_fail_nomem(err);
+        if (bytes != usual)
+            free(bytes);
+        RF_TRY(st);
+        if (more && journal->followed == before && size == LONGEST_LINE_BYTES)
+            journal->followed += (off_t)size;
+        size = journal->followed == before ? 2 * size : LINE_BYTES;
     }
+    return RF_OK;
+}
+
+rf_status rf_journal_read(const char *folder, const char *name,
+                          rf_record_fn *take, void *context, rf_error *err)
+{
+    rf_path path;
+    rf_journal *journal;
+    RF_TRY(rf_path_join(&path, folder, name, err));
+    if (!rf_path_exists(path.text))
+        return RF_OK;
+    RF_TRY(rf_journal_open(&journal, folder, name, false, err));
+    rf_status st = rf_journal_follow(journal, take, context, err);
+    rf_journal_close(journal);
+    return st;
 }

@@ -24,4 +24,8 @@ typedef rf_status rf_record_fn(const json_t *record, void *context,
 rf_status rf_journal_follow(rf_journal *journal, rf_record_fn *take,
                             void *context, rf_error *err);
 
+/* The same for all the records of a file, which need not be there. */
+rf_status rf_journal_read(const char *folder, const char *name,
+                          rf_record_fn *take, void *context, rf_error *err);
+
 #endif

@@ -1,8 +1,11 @@
 #include "server/metrics.h"
 
+#include <inttypes.h>
 #include <math.h>
 #include <stdarg.h>
 #include <stdio.h>
+
+#include "server/review.h"
 
 void rf_observer_log(const rf_observer *observer, rf_log_level level,
                      const char *format, ...)
@@ -14,6 +17,29 @@ void rf_observer_log(const rf_observer *observer, rf_log_level level,
     va_end(args);
     rf_text_defuse(line);
     observer->log(level, line, observer->context);
+}
+
+void rf_observer_review(const rf_observer *observer, const rf_round *round,
+                        unsigned told)
+{
+    for (size_t seat = 0; seat < round->count; seat++) {
+        const rf_case *c = &round->cases[seat];
+        const char *name = round->members[seat].name;
+        bool counts = round->outcomes[seat] == RF_ACCEPTED;
+        rf_refusal r = rf_refusal_of(round, seat);
+        if (r.reason && (!counts || c->verdict.struck) &&
+            !(told >> round->outcomes[seat] & 1))
+            rf_observer_log(observer, RF_LOG_WARNING,
+                            "round %" PRIu64 " %s %s: %s", round->number,
+                            counts ? "clips" : "leaves out", name,
+                            r.detail.message);
+        if (c->verdict.struck && c->mark.aside_until)
+            rf_observer_log(
+                observer, RF_LOG_WARNING,
+                "%s has sent %u bad updates in a row, and is set aside "
+                "until round %" PRIu64 " is over",
+                name, c->mark.strikes, c->mark.aside_until);
+    }
 }
 
 static void count_bytes(rf_metrics *m, const rf_cargo *cargo, bool answered)
@@ -70,6 +96,13 @@ json_t *rf_metrics_add_scores(json_t *object, const rf_metrics *metrics)
                      metrics->validation);
 }
 
+json_t *rf_faults_json(const rf_fault_counts *counts)
+{
+    return json_pack("{sI sI sI}", "checks", (json_int_t)counts->checks,
+                     "suspects", (json_int_t)counts->suspects, "confirmed",
+                     (json_int_t)counts->confirmed);
+}
+
 json_t *rf_metrics_json(const rf_metrics *metrics)
 {
     json_t *line =
@@ -89,5 +122,13 @@ json_t *rf_metrics_json(const rf_metrics *metrics)
     if (metrics->probes & RF_PROBE_ALIGNMENT)
         line =
             rf_json_set(line, "alignment", rf_json_of_real(metrics->alignment));
-    return rf_metrics_add_scores(line, metrics);
+    if (metrics->epsilon > 0)
+        line = rf_json_set(line, "epsilon", json_real(metrics->epsilon));
+    if (metrics->faults.checks)
+        line = rf_json_set(line, "faults", rf_faults_json(&metrics->faults));
+    line = rf_metrics_add_scores(line, metrics);
+    if (!metrics->review || json_object_update(line, metrics->review) == 0)
+        return line;
+    json_decref(line);
+    return NULL;
 }

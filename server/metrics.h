@@ -17,6 +17,10 @@ typedef struct {
     rf_evaluation test, validation,
         holdout; /* of no examples if not evaluated */
 
+    json_t *review; /* borrowed, as review.h has it; or NULL */
+    rf_fault_counts faults;
+    double epsilon; /* spent so far, by a private run */
+
     unsigned probes; /* which of the rest were measured */
     rf_evaluation cut_test, cut_validation; /* of the weakest class's model */
     rf_spectral_summary spectrum;
@@ -37,6 +41,11 @@ typedef struct {
 void rf_observer_log(const rf_observer *observer, rf_log_level level,
                      const char *format, ...) RF_PRINTF(3, 4);
 
+/* Warns of each member that a folded round has left out, clipped hard or set
+ * aside, but for those whose outcome is in the set `told`. */
+void rf_observer_review(const rf_observer *observer, const rf_round *round,
+                        unsigned told);
+
 /* Everything that follows from a folded round and its plan. */
 rf_metrics rf_metrics_of(const rf_round *round, const rf_plan *plan,
                          const rf_model *model, rf_wire wire);
@@ -45,5 +54,7 @@ rf_metrics rf_metrics_of(const rf_round *round, const rf_plan *plan,
  * evaluations to `object`. */
 json_t *rf_metrics_json(const rf_metrics *metrics);
 json_t *rf_metrics_add_scores(json_t *object, const rf_metrics *metrics);
+
+json_t *rf_faults_json(const rf_fault_counts *counts);
 
 #endif

@@ -77,7 +77,7 @@ rf_status rf_probe_spectrum(rf_spectral_summary *out, rf_engine *engine,
 typedef struct {
     rf_member *members;
     rf_reply *answers;
-    const rf_tensor **unsound;
+    rf_verdict *verdicts;
     double *examples;
 } understudies;
 
@@ -96,14 +96,14 @@ static rf_status play_dense(const understudies *u, rf_engine *engine,
     RF_TRY(rf_engine_draw(&plan, engine, &plain, cohort->number, u->members,
                           cohort->count, err));
     rf_status st = rf_engine_train(u->answers, engine, cohort->train,
-                                   cohort->contexts, err);
+                                   cohort->contexts, NULL, err);
     for (size_t seat = 0; seat < cohort->count; seat++) {
         if (u->answers[seat].status == RF_OK)
             u->examples[seat] = (double)u->answers[seat].report.examples;
         free(u->answers[seat].why);
     }
     if (st == RF_OK)
-        st = rf_engine_aggregate(u->unsound, engine, u->examples, err);
+        st = rf_engine_aggregate(u->verdicts, engine, u->examples, err);
     rf_plan_destroy(plan);
     return st;
 }
@@ -118,10 +118,10 @@ rf_status rf_rehearse(rf_rehearsal *rehearsal, rf_engine *engine,
     size_t count = cohort->count;
     understudies u = {rf_calloc(count, sizeof *u.members),
                       rf_calloc(count, sizeof *u.answers),
-                      rf_calloc(count, sizeof(rf_tensor *)),
+                      rf_calloc(count, sizeof *u.verdicts),
                       rf_calloc(count, sizeof *u.examples)};
     rf_engine *second = NULL;
-    rf_status st = u.members && u.answers && u.unsound && u.examples
+    rf_status st = u.members && u.answers && u.verdicts && u.examples
                        ? rf_engine_create(&second, copy, &engine->post, err)
                        : rf_fail_nomem(err);
     if (st == RF_OK)
@@ -132,7 +132,7 @@ rf_status rf_rehearse(rf_rehearsal *rehearsal, rf_engine *engine,
     rf_model_destroy(copy);
     free(u.members);
     free(u.answers);
-    free(u.unsound);
+    free(u.verdicts);
     free(u.examples);
     return st;
 }

@@ -69,8 +69,9 @@ bool rf_registry_invites(const rf_registry *registry,
     return look_up(&registry->invitations, invitation->text) != NULL;
 }
 
-rf_verdict rf_registry_judge(const rf_registry *registry, const rf_claim *claim,
-                             const rf_digest *invitation)
+rf_admission rf_registry_judge(const rf_registry *registry,
+                               const rf_claim *claim,
+                               const rf_digest *invitation)
 {
     const rf_device *namesake = named(registry, claim->name),
                     *holder = rf_registry_holder(registry, &claim->credential);

@@ -71,11 +71,12 @@ typedef enum {
     RF_CREDENTIAL_TAKEN,
     RF_REVOKED, /* only an invitation lets that name back in */
     RF_INVITATION_USED,
-} rf_verdict;
+} rf_admission;
 
 /* `invitation` is NULL for a claim that comes with the join token. */
-rf_verdict rf_registry_judge(const rf_registry *registry, const rf_claim *claim,
-                             const rf_digest *invitation);
+rf_admission rf_registry_judge(const rf_registry *registry,
+                               const rf_claim *claim,
+                               const rf_digest *invitation);
 
 /* These append, and any thread may call them. All but a leave are durable when
  * they return; a leave without a name is everyone's. */

@@ -5,12 +5,14 @@
 #include <search.h>
 #include <string.h>
 
+#include "aggregation/noise.h"
 #include "core/memory.h"
 
 typedef struct {
     rf_member member;
     size_t client;
-    bool present, picked;
+    rf_mark mark;
+    bool present, admitted, picked;
     char name[];
 } entry;
 
@@ -77,6 +79,38 @@ void rf_roster_clear(rf_roster *roster)
     *roster = (rf_roster){0};
 }
 
+rf_mark *rf_roster_mark(const rf_roster *roster, const char *name)
+{
+    entry *e = find(roster, name);
+    return e ? &e->mark : NULL;
+}
+
+/* The entry, when a walk passes it in order. */
+static entry *passed(const void *node, VISIT visit)
+{
+    return visit == postorder || visit == leaf ? *(entry *const *)node : NULL;
+}
+
+typedef struct {
+    uint64_t round;
+    size_t count;
+} admission;
+
+static void admit(const void *node, VISIT visit, void *context)
+{
+    admission *a = context;
+    entry *e = passed(node, visit);
+    if (e)
+        a->count += e->admitted = e->present && e->mark.aside_until < a->round;
+}
+
+size_t rf_roster_admit(rf_roster *roster, uint64_t round)
+{
+    admission a = {round};
+    twalk_r(roster->by_name, admit, &a);
+    return roster->admitted = a.count;
+}
+
 /* Selection sampling: each in turn is taken with chance wanted / left. */
 typedef struct {
     size_t wanted, left;
@@ -94,13 +128,20 @@ typedef struct {
     size_t count;
     rf_random random;
     draw all, spares[RF_KEEP_ALL + 1];
+    double rate; /* of a toss */
 } picker;
 
-/* The entry, when a walk passes it in order and it is present. */
 static entry *visited(const void *node, VISIT visit)
 {
-    entry *e = *(entry *const *)node;
-    return (visit == postorder || visit == leaf) && e->present ? e : NULL;
+    entry *e = passed(node, visit);
+    return e && e->admitted ? e : NULL;
+}
+
+static void seat(picker *p, const entry *e, bool spare)
+{
+    p->out.members[p->count] = e->member;
+    p->out.clients[p->count] = e->client;
+    p->out.spare[p->count++] = spare;
 }
 
 static void mark_members(const void *node, VISIT visit, void *context)
@@ -118,11 +159,23 @@ static void list_with_spares(const void *node, VISIT visit, void *context)
 {
     picker *p = context;
     const entry *e = visited(node, visit);
-    if (!e || !(e->picked || takes(&p->spares[e->member.keep], &p->random)))
-        return;
-    p->out.members[p->count] = e->member;
-    p->out.clients[p->count] = e->client;
-    p->out.spare[p->count++] = !e->picked;
+    if (e && (e->picked || takes(&p->spares[e->member.keep], &p->random)))
+        seat(p, e, !e->picked);
+}
+
+static void list_by_toss(const void *node, VISIT visit, void *context)
+{
+    picker *p = context;
+    const entry *e = visited(node, visit);
+    if (e && rf_secret_toss(p->rate))
+        seat(p, e, false);
+}
+
+size_t rf_roster_toss(rf_picks out, const rf_roster *roster, double rate)
+{
+    picker p = {.out = out, .rate = rate};
+    twalk_r(roster->by_name, list_by_toss, &p);
+    return p.count;
 }
 
 /* The margin keeps 10 * 1.1 from rounding up to 12. */
@@ -140,8 +193,8 @@ size_t rf_roster_seats(size_t count, double over_select)
 size_t rf_roster_pick(rf_picks out, const rf_roster *roster, size_t count,
                       double over_select, rf_random random)
 {
-    assert(count <= roster->present);
-    picker p = {.out = out, .random = random, .all = {count, roster->present}};
+    assert(count <= roster->admitted);
+    picker p = {.out = out, .random = random, .all = {count, roster->admitted}};
     twalk_r(roster->by_name, mark_members, &p);
     for (size_t keep = 0; keep <= RF_KEEP_ALL; keep++)
         p.spares[keep].wanted = spares_for(p.spares[keep].wanted, over_select);

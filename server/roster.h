@@ -8,7 +8,7 @@
 /* Start it zeroed. */
 typedef struct {
     void *by_name; /* a tsearch tree */
-    size_t count, present;
+    size_t count, present, admitted;
 } rf_roster;
 
 /* Adds the member, or if its name is known replaces its capacity and id. Either
@@ -21,20 +21,36 @@ rf_status rf_roster_enrol(const char **name, rf_roster *roster,
 void rf_roster_excuse(rf_roster *roster, const char *name);
 void rf_roster_clear(rf_roster *roster);
 
+/* What the guard has against a client. */
+typedef struct {
+    unsigned strikes;     /* in a row */
+    uint64_t aside_until; /* the last round that it is left out of */
+} rf_mark;
+
+/* NULL for a name that has not enrolled. */
+rf_mark *rf_roster_mark(const rf_roster *roster, const char *name);
+
+/* From now on only those present can be picked who are not set aside in this
+ * round; UINT64_MAX admits them all. Returns how many they are. */
+size_t rf_roster_admit(rf_roster *roster, uint64_t round);
+
 typedef struct {
     rf_member *members;
     size_t *clients;
     bool *spare;
 } rf_picks;
 
-/* Picks `count` of those present uniformly. Then each capacity class gets spare
- * members, as far as it has any, up to `over_select` times its number. All come
- * in the order of their names, whatever the order of joining; it returns how
- * many they are. */
+/* Picks `count` of those admitted uniformly. Then each capacity class gets
+ * spare members, as far as it has any, up to `over_select` times its number.
+ * All come in the order of their names, whatever the order of joining; it
+ * returns how many they are. */
 size_t rf_roster_pick(rf_picks out, const rf_roster *roster, size_t count,
                       double over_select, rf_random random);
 
-/* The most that such a pick can give. */
+/* Or else picks each by itself, with the chance `rate`, in secret. */
+size_t rf_roster_toss(rf_picks out, const rf_roster *roster, double rate);
+
+/* The most that the first of those can give. */
 size_t rf_roster_seats(size_t count, double over_select);
 
 #endif

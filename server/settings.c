@@ -10,7 +10,7 @@ const char *const rf_residual_names[] = {"none", "frozen", NULL};
 
 double rf_settings_pace(const rf_settings *settings, uint64_t round)
 {
-    if (settings->schedule != RF_COSINE)
+    if (settings->schedule != RF_COSINE || round == 1)
         return 1;
     return (1 + cos(M_PI * (double)(round - 1) / (double)settings->rounds)) / 2;
 }

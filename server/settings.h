@@ -9,6 +9,7 @@
 #include "sampling/fleet.h"
 #include "sampling/sampler.h"
 #include "sampling/strategy.h"
+#include "server/mischief.h"
 #include "spectral/svd.h"
 #include "transport/outline.h"
 #include "transport/parcel.h"
@@ -20,6 +21,13 @@ extern const char *const rf_schedule_names[]; /* ends with NULL */
 typedef enum { RF_RESIDUAL_NONE, RF_RESIDUAL_FROZEN } rf_residual;
 
 extern const char *const rf_residual_names[]; /* ends with NULL */
+
+/* Client-level differential privacy, if `epsilon` is not 0. */
+typedef struct {
+    double epsilon, delta;
+    double clip;  /* the bound of an update's norm */
+    double noise; /* the deviation on the sum of the updates, over `clip` */
+} rf_privacy;
 
 typedef struct {
     uint64_t seed;
@@ -45,6 +53,11 @@ typedef struct {
     rf_rule rule;
     double capacity_weight, fade;
     rf_server_optimizer optimizer;
+
+    double guard; /* the multiple of the typical norm to clip to; 0 for none */
+    size_t set_aside; /* the rounds that a device is left out for; or 0 */
+    rf_privacy privacy;
+    rf_mischief mischief; /* only in a simulation */
 
     rf_recipe recipe;
     rf_schedule schedule;
@@ -75,6 +88,24 @@ static inline rf_keep rf_settings_ceiling(const rf_settings *settings)
     return settings->rule == RF_TRUNCATED && settings->strongest < RF_KEEP_ALL
                ? settings->strongest
                : 0;
+}
+
+static inline bool rf_settings_private(const rf_settings *settings)
+{
+    return settings->privacy.epsilon > 0;
+}
+
+static inline bool rf_settings_clips(const rf_settings *settings)
+{
+    return settings->guard > 0 || rf_settings_private(settings);
+}
+
+/* The chance that a private round picks any one client. */
+static inline double rf_settings_rate(const rf_settings *settings)
+{
+    return settings->per_round < settings->clients
+               ? (double)settings->per_round / (double)settings->clients
+               : 1;
 }
 
 /* Whether the model that ends `round` is evaluated. */

@@ -12,6 +12,7 @@ typedef struct {
     const rf_settings *settings;
     rf_engine *engine;
     uint64_t rounds_done;
+    const char *folder; /* which has their metrics; or NULL */
 
     const rf_member *members; /* (settings->clients), with distinct names */
     rf_train_fn *train;

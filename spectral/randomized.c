@@ -3,6 +3,7 @@
 #include "core/memory.h"
 #include "core/random.h"
 #include "spectral/spectrum.h"
+#include "spectral/verify.h"
 
 #define OVERSAMPLING 10
 #define POWER_ITERATIONS 2
@@ -22,11 +23,15 @@ typedef struct {
 } sketch;
 
 typedef struct {
+    uint64_t seed, round;
+} stream_key;
+
+typedef struct {
     rf_spectrum *spectra;
     sketch *sketches;
     size_t count;
     const rf_backend *backend;
-    uint64_t seed, round;
+    stream_key key;
     rf_product *products;
     rf_orthogonalization *bases;
     rf_gram_svd *svds;
@@ -39,11 +44,12 @@ static rf_status draw_start(void *context, size_t index, size_t worker,
     const rf_tensor *t = b->spectra[index].tensor;
     sketch *k = &b->sketches[index];
     int exponent;
-    frexp(sqrt(rf_sum_squares(t->data, rf_tensor_values(t, 0))), &exponent);
+    frexp(b->spectra[index].norm, &exponent);
     k->scale = ldexpf(1, -exponent / 2);
 
     /* Uniform entries find a range as well as Gaussian ones, and cost less. */
-    rf_random random = rf_random_stream(b->seed, "sketch", b->round, t->name);
+    rf_random random =
+        rf_random_stream(b->key.seed, "sketch", b->key.round, t->name);
     for (size_t i = 0; i < k->width * k->length[LONG]; i++)
         k->rows[LONG].host[i] =
             (float)(rf_random_uniform(&random) - 0.5) * k->scale;
@@ -147,17 +153,17 @@ static rf_status decompose(batch *b, rf_error *err)
     return rf_spectra_finish(b->spectra, b->count, b->backend, err);
 }
 
-rf_status rf_svd_randomized(rf_spectrum *spectra, size_t count,
-                            const rf_backend *backend, uint64_t seed,
-                            uint64_t round, rf_error *err)
+static rf_status iterate(rf_spectrum *spectra, size_t count,
+                         const rf_backend *backend, const void *context,
+                         rf_error *err)
 {
+    const stream_key *key = context;
     batch b = {
         .spectra = spectra,
         .sketches = rf_calloc(count, sizeof *b.sketches),
         .count = count,
         .backend = backend,
-        .seed = seed,
-        .round = round,
+        .key = *key,
         .products = rf_malloc(count, sizeof *b.products),
         .bases = rf_malloc(count, sizeof *b.bases),
         .svds = rf_malloc(count, sizeof *b.svds),
@@ -173,4 +179,12 @@ rf_status rf_svd_randomized(rf_spectrum *spectra, size_t count,
     free(b.bases);
     free(b.svds);
     return st;
+}
+
+rf_status rf_svd_randomized(rf_spectrum *spectra, size_t count,
+                            const rf_backend *backend, uint64_t seed,
+                            uint64_t round, rf_error *err)
+{
+    return rf_spectra_solve(spectra, count, backend, iterate, rf_route_gram,
+                            &(stream_key){seed, round}, err);
 }

@@ -14,7 +14,7 @@ size_t rf_spectrum_long_side(const rf_spectrum *s)
 static rf_status check_tensor(void *spectra, size_t index, size_t worker,
                               rf_error *err)
 {
-    const rf_spectrum *s = (rf_spectrum *)spectra + index;
+    rf_spectrum *s = (rf_spectrum *)spectra + index;
     const rf_tensor *t = s->tensor;
     assert(t->terms == 0 && s->count >= 1 && s->count <= rf_tensor_side(t));
     if (rf_tensor_side(t) > RF_SVD_MAX_SIDE ||
@@ -24,7 +24,8 @@ static rf_status check_tensor(void *spectra, size_t index, size_t worker,
             "tensor '%s' of shape %s is too large to factorise (the shorter "
             "side is limited to %d); leave it out with --dense",
             t->name, rf_shape_describe(&t->shape).text, RF_SVD_MAX_SIDE);
-    return rf_tensor_check_finite(t, err);
+    s->norm = sqrt(rf_sum_squares(t->data, rf_tensor_values(t, 0)));
+    return isfinite(s->norm) ? RF_OK : rf_tensor_check_finite(t, err);
 }
 
 rf_status rf_spectra_begin(rf_spectrum *spectra, size_t count, bool with_basis,
@@ -76,7 +77,8 @@ void rf_spectrum_clear(rf_spectrum *spectrum, const rf_backend *backend)
 {
     free(spectrum->values);
     free(spectrum->reduction);
-    spectrum->values = NULL;
+    free(spectrum->probe);
+    spectrum->values = spectrum->probe = NULL;
     spectrum->reduction = NULL;
     rf_array_clear(&spectrum->basis, backend);
 }
@@ -98,6 +100,7 @@ static rf_product times_layer(rf_buffer *out, const rf_spectrum *s,
         .ldb = cols,
         .transpose_b = transposed,
         .alpha = 1,
+        .name = s->tensor->name,
     };
 }
 

@@ -36,10 +36,13 @@ typedef struct {
     size_t live;    /* how many of them are not null */
     rf_array basis; /* (count, min(rows, cols)): unit vectors, pulled */
     rf_reduction *reduction; /* in its place, after rf_svd_values */
+
+    double norm;   /* the tensor's */
+    double *probe; /* verify.h's */
 } rf_spectrum;
 
 /* These fail, naming the tensor, on one that is not finite. The caller clears
- * the spectra whatever the outcome. */
+ * the spectra whatever the outcome. A back end's sentry checks them all. */
 rf_status rf_svd_exact(rf_spectrum *spectra, size_t count,
                        const rf_backend *backend, rf_error *err);
 

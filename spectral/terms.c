@@ -1,8 +1,10 @@
 /* The second step of the SVD: both factors of the sampled terms. */
 #include <math.h>
 
+#include "backends/sentry.h"
 #include "core/memory.h"
 #include "spectral/spectrum.h"
+#include "spectral/verify.h"
 
 /* One layer's factors by side, in the memory of its rf_terms. */
 typedef struct {
@@ -72,7 +74,8 @@ static rf_status balance(void *all, size_t index, size_t worker, rf_error *err)
     return RF_OK;
 }
 
-static rf_status find_bases(factors *all, rf_gram_svd *jobs, size_t count,
+static rf_status find_bases(factors *all, rf_gram_svd *jobs,
+                            const rf_spectrum **asked, size_t count,
                             const rf_backend *backend, rf_error *err)
 {
     size_t posed = 0;
@@ -83,13 +86,14 @@ static rf_status find_bases(factors *all, rf_gram_svd *jobs, size_t count,
         size_t wanted = (size_t)f->terms->index[f->terms->count - 1] + 1;
         RF_TRY(rf_array_init(&f->leading, backend, NULL,
                              wanted * rf_tensor_side(s->tensor), err));
+        asked[posed] = s;
         jobs[posed++] =
             (rf_gram_svd){.name = s->tensor->name,
                           .count = wanted,
                           .vectors = f->leading.buffer,
                           .reduction = (rf_reduction **)&s->reduction};
     }
-    return posed ? backend->gram_vectors(backend, jobs, posed, err) : RF_OK;
+    return posed ? rf_spectra_resume(jobs, asked, posed, backend, err) : RF_OK;
 }
 
 static rf_status project(factors *all, rf_product *products, size_t count,
@@ -97,10 +101,7 @@ static rf_status project(factors *all, rf_product *products, size_t count,
 {
     for (size_t i = 0; i < count; i++)
         RF_TRY(prepare(&products[i], &all[i], backend, err));
-    RF_TRY(backend->multiply(backend, products, count, err));
-    for (const factors *f = all; f < all + count; f++)
-        RF_TRY(backend->pull(backend, f->long_factor.buffer,
-                             f->terms->count * f->long_side, err));
+    RF_TRY(rf_multiply(backend, products, count, err));
     return rf_pool_run(backend->pool, count, balance, all, err);
 }
 
@@ -115,8 +116,10 @@ rf_status rf_svd_terms(rf_terms *const *terms, const rf_spectrum *spectra,
 
     rf_product *products = rf_malloc(count, sizeof *products);
     rf_gram_svd *jobs = rf_malloc(count, sizeof *jobs);
-    rf_status st = products && jobs ? find_bases(all, jobs, count, backend, err)
-                                    : rf_fail_nomem(err);
+    const rf_spectrum **asked = rf_malloc(count, sizeof(rf_spectrum *));
+    rf_status st = products && jobs && asked
+                       ? find_bases(all, jobs, asked, count, backend, err)
+                       : rf_fail_nomem(err);
     if (st == RF_OK)
         st = project(all, products, count, backend, err);
     for (size_t i = 0; i < count; i++) {
@@ -124,6 +127,7 @@ rf_status rf_svd_terms(rf_terms *const *terms, const rf_spectrum *spectra,
         rf_array_clear(&all[i].long_factor, backend);
         rf_array_clear(&all[i].leading, backend);
     }
+    free(asked);
     free(jobs);
     free(products);
     free(all);

@@ -4,6 +4,7 @@
 
 #include <math.h>
 
+#include "backends/sentry.h"
 #include "core/memory.h"
 #include "spectral/svd.h"
 
@@ -100,7 +101,8 @@ static rf_product filter_of(const sheet *work, const rf_spectrum *s)
                         .lda = side,
                         .ldb = side,
                         .transpose_a = true,
-                        .alpha = 1};
+                        .alpha = 1,
+                        .name = s->tensor->name};
 }
 
 static rf_product result_of(const sheet *work, const rf_spectrum *s)
@@ -116,7 +118,8 @@ static rf_product result_of(const sheet *work, const rf_spectrum *s)
                         .lda = s->count,
                         .ldb = cols,
                         .alpha = work->rate,
-                        .beta = 1};
+                        .beta = 1,
+                        .name = s->tensor->name};
 }
 
 static rf_status whiten_batch(const batch *b, rf_error *err)
@@ -130,14 +133,10 @@ static rf_status whiten_batch(const batch *b, rf_error *err)
             backend->push(backend, s->basis.buffer, s->count * s->count, err));
         b->products[i] = filter_of(&b->sheets[i], s);
     }
-    RF_TRY(backend->multiply(backend, b->products, b->count, err));
+    RF_TRY(rf_multiply(backend, b->products, b->count, err));
     for (size_t i = 0; i < b->count; i++)
         b->products[i] = result_of(&b->sheets[i], &b->spectra[i]);
-    RF_TRY(backend->multiply(backend, b->products, b->count, err));
-    for (const sheet *s = b->sheets; s < b->sheets + b->count; s++)
-        RF_TRY(backend->pull(backend, s->result.buffer,
-                             rf_tensor_values(&s->direction, 0), err));
-    return RF_OK;
+    return rf_multiply(backend, b->products, b->count, err);
 }
 
 rf_status rf_add_whitened(const rf_stride *strides, size_t count,

@@ -6,7 +6,7 @@
 
 static const rf_settings three_of_four = {
     .seed = 1, .rounds = 2, .clients = 4, .per_round = 3, .deadline_ms = 100};
-static const rf_tensor *const all_sound[16];
+static const rf_verdict all_sound[16];
 
 static rf_action step(rf_coordinator *c, rf_event event)
 {
@@ -60,7 +60,7 @@ static rf_action end_round(rf_coordinator *c)
     for (size_t seat = 0; action == RF_ACTION_NONE; seat++)
         action = update(c, 0, r->number, seat, 1);
     CHECK(action == RF_ACTION_FOLD);
-    CHECK(step(c, (rf_event){.kind = RF_EVENT_FOLDED, .unsound = all_sound}) ==
+    CHECK(step(c, (rf_event){.kind = RF_EVENT_FOLDED, .verdicts = all_sound}) ==
           RF_ACTION_COMMIT);
     return step(c, (rf_event){.kind = RF_EVENT_COMMITTED});
 }
@@ -79,8 +79,8 @@ static void test_a_round_closes_when_everyone_has_answered(void **state)
           r->outcomes[2] == RF_ACCEPTED);
     CHECK(r->examples[0] == 0 && r->examples[1] == 0 && r->examples[2] == 30);
 
-    const rf_tensor *unsound[3] = {[2] = &(rf_tensor){0}};
-    CHECK(step(c, (rf_event){.kind = RF_EVENT_FOLDED, .unsound = unsound}) ==
+    rf_verdict unsound[3] = {[2] = {&(rf_tensor){0}}};
+    CHECK(step(c, (rf_event){.kind = RF_EVENT_FOLDED, .verdicts = unsound}) ==
           RF_ACTION_COMMIT);
     CHECK(r->outcomes[2] == RF_UNSOUND && r->examples[2] == 0);
     CHECK(step(c, (rf_event){.kind = RF_EVENT_COMMITTED}) ==

@@ -79,7 +79,7 @@ static rf_status serve_a_round(rf_engine *engine, void *settings)
     static const double examples[SEATS] = {3, 0, 5, 7, 2};
     rf_plan *plan;
     rf_model *shards[SEATS] = {0};
-    const rf_tensor *unsound[SEATS];
+    rf_verdict verdicts[SEATS];
     RF_TRY(rf_engine_deal(&plan, engine, settings, 1, members, SEATS, &err));
     rf_status st = RF_OK;
     for (size_t seat = 0; st == RF_OK && seat < SEATS; seat++)
@@ -95,10 +95,10 @@ static rf_status serve_a_round(rf_engine *engine, void *settings)
                                &err);
     }
     if (st == RF_OK)
-        st = rf_engine_aggregate(unsound, engine, examples, &err);
+        st = rf_engine_aggregate(verdicts, engine, examples, &err);
     for (size_t seat = 0; seat < SEATS; seat++) {
         CHECK(st != RF_OK ||
-              unsound[seat] ==
+              verdicts[seat].unsound ==
                   (seat == 2 ? rf_model_find(engine->model, "last") : NULL));
         rf_model_destroy(shards[seat]);
     }
@@ -124,7 +124,8 @@ static void test_delivered_updates_fold_alike_on_any_ranks(void **state)
                           &(rf_settings){.svd = svd,
                                          .strategy = RF_UNBIASED,
                                          .rule = rule,
-                                         .capacity_weight = 1});
+                                         .capacity_weight = 1,
+                                         .guard = 0.6});
     }
     rf_model_destroy(start);
 }
@@ -175,8 +176,8 @@ static rf_status simulate_a_round(rf_engine *engine, void *context)
     double examples[SEATS];
     rf_evaluation score;
     RF_TRY(rf_engine_draw(&plan, engine, &settings, 1, members, SEATS, &err));
-    rf_status st =
-        rf_engine_train(replies, engine, rf_train_locally, contexts, &err);
+    rf_status st = rf_engine_train(replies, engine, rf_train_locally, contexts,
+                                   NULL, &err);
     for (size_t seat = 0; seat < SEATS; seat++) {
         CHECK(st != RF_OK ||
               (seat == 3
@@ -186,7 +187,7 @@ static rf_status simulate_a_round(rf_engine *engine, void *context)
         free(replies[seat].why);
     }
     if (st == RF_OK)
-        st = rf_engine_fold(engine, examples, &err);
+        st = rf_engine_fold(engine, examples, (rf_verdict[SEATS]){0}, &err);
     if (st == RF_OK)
         st = rf_engine_evaluate(
             &score, engine, &s->toy.network,

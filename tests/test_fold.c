@@ -4,6 +4,9 @@
 
 #include "tests/support/federation.h"
 
+/* The parts of their changes that clients are folded by; NULL for all. */
+static const double *scales;
+
 /* w += scale * the tensor, multiplied out if it is held as terms. */
 static void add_tensor(double *w, const rf_tensor *t, double scale)
 {
@@ -60,9 +63,10 @@ static void apply_formula(rf_tensor *t, const federation *f, size_t layer,
     } else {
         add_tensor(w, t, rule == RF_DELTA);
         for (size_t c = 0; c < f->count; c++) {
-            add_tensor(w, &f->trained[c]->tensors[layer], shares[c]);
-            if (rule == RF_DELTA)
-                add_tensor(w, &f->sent[c]->tensors[layer], -shares[c]);
+            double scale = scales ? scales[c] : 1;
+            add_tensor(w, &f->trained[c]->tensors[layer], shares[c] * scale);
+            add_tensor(w, &f->sent[c]->tensors[layer],
+                       shares[c] * ((rule != RF_DELTA) - scale));
         }
     }
     rf_dtype_decode(t->data, w, RF_F64, rf_tensor_values(t, 0));
@@ -119,6 +123,7 @@ static void check_rule(federation *f, rf_rule rule, double capacity_weight)
     rf_model *expected = expected_model(f, rule, shares);
     for (backend_kind kind = 0; kind < BACKEND_KINDS; kind++) {
         aggregator *g = aggregator_create(f, kind, 2);
+        g->a.scales = scales;
         CHECK_OK(rf_aggregate_fold(&g->a, rule, shares, &err));
         check_model(g->a.model, expected);
         for (size_t l = 0; l < expected->count; l++)
@@ -166,6 +171,40 @@ test_a_draw_or_the_sent_terms_may_exceed_the_usual_stack(void **state)
     add_whole_tensor(model, "large", RF_ROLE_FACTOR, RF_F32, SHAPE(325, 326));
     federation f = federation_create(model, "0.99:2,0.01:1", 3);
     check_every_rule(&f, 0);
+    federation_destroy(&f);
+}
+
+static void
+test_a_clipped_update_is_the_sent_shard_and_a_part_of_its_change(void **state)
+{
+    static const double parts[] = {1, 0.25, 1e-4, 1, 0.5, 0};
+    federation f =
+        federation_create(model_of_every_role(), "0.1,0.4,1", RF_COUNT(parts));
+    scales = parts;
+    check_rule(&f, RF_FEDHM, 0);
+    check_rule(&f, RF_DELTA, 0);
+    scales = NULL;
+    federation_destroy(&f);
+
+    /* Under RF_FACTORS it is each factor that changes by that part. */
+    f = federation_create(model_of_every_role(), "0.1,0.4", RF_COUNT(parts));
+    double shares[RF_COUNT(parts)];
+    CHECK(rf_aggregate_shares(shares, f.plan, f.examples, 0));
+    aggregator *g = aggregator_create(&f, OPENBLAS, 2);
+    g->a.scales = parts;
+    CHECK_OK(rf_aggregate_fold(&g->a, RF_FACTORS, shares, &err));
+    for (size_t c = 0; c < f.count; c++)
+        for (size_t layer = TALL; layer <= STATISTIC; layer++) {
+            const rf_tensor *t = &f.trained[c]->tensors[layer];
+            const float *sent = f.sent[c]->tensors[layer].data;
+            for (size_t i = 0; i < rf_tensor_values(t, t->terms); i++)
+                rf_tensor_u(t)[i] =
+                    (float)(sent[i] + parts[c] * (rf_tensor_u(t)[i] - sent[i]));
+        }
+    rf_model *expected = expected_model(&f, RF_FACTORS, shares);
+    check_model(g->a.model, expected);
+    rf_model_destroy(expected);
+    aggregator_destroy(g);
     federation_destroy(&f);
 }
 
@@ -300,6 +339,8 @@ int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_each_rule_follows_its_formula),
+        cmocka_unit_test(
+            test_a_clipped_update_is_the_sent_shard_and_a_part_of_its_change),
         cmocka_unit_test(
             test_a_draw_or_the_sent_terms_may_exceed_the_usual_stack),
         cmocka_unit_test(test_dropouts_are_left_out_and_never_read),

@@ -23,8 +23,8 @@ static rf_claim claim_of(const char *name, const char *secret)
 }
 
 /* Appends the claim whatever its merits, as a racing join would. */
-static rf_verdict try_join(rf_registry *r, const char *name, const char *secret,
-                           const rf_digest *invitation)
+static rf_admission try_join(rf_registry *r, const char *name,
+                             const char *secret, const rf_digest *invitation)
 {
     rf_claim claim = claim_of(name, secret);
     CHECK_OK(rf_registry_join(r, &claim, invitation, &err));

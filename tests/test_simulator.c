@@ -170,7 +170,7 @@ test_a_nan_update_is_refused_and_the_round_equals_one_without_it(void **state)
             CHECK(t->metrics.clients == 3 && t->metrics.left_out == 1 &&
                   t->metrics.train_loss == without->metrics.train_loss);
             CHECK(strstr(t->warnings, "round 1 leaves out b: its update of "
-                                      "'mid.weight' is not finite\n"));
+                                      "'mid.weight' is not finite"));
             trial_destroy(t);
         }
         trial_destroy(with);
@@ -238,7 +238,8 @@ static void test_three_ranks_give_the_bytes_of_one(void **state)
 static void test_running_out_of_memory_is_reported(void **state)
 {
     trial *t = trial_create("....", RF_FEDHM, OPENBLAS);
-    t->settings.rounds = t->settings.per_round = 1;
+    t->settings.rounds = 1;
+    t->settings.guard = 1;
     for (long nth = 1; STARVES(nth, run(t));)
         nth++;
     trial_destroy(t);

@@ -72,8 +72,9 @@ endif
 # ---- The check on real GPUs -------------------------------------------------
 
 $(BUILD)/gpu-check: $(call bare_objects,bench/gpu/*.c core/*.c spectral/*.c \
-                    sampling/*.c aggregation/*.c $(addprefix backends/,array.c \
-                    collectives.c module.c reference.c threads.c))
+                    sampling/*.c $(addprefix aggregation/,fold.c optimizer.c stack.c \
+                    updates.c) $(addprefix backends/,array.c collectives.c module.c \
+                    reference.c sentry.c threads.c))
 	$(call say,LD) $(LINK) $^ -ldl -lm -pthread -o $@
 
 test-programs: $(BUILD)/gpu-check

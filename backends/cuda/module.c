@@ -7,6 +7,11 @@ static void close_backend(rf_backend *self)
     self->state = NULL;
 }
 
+static float *host_of(const rf_buffer *buffer)
+{
+    return buffer->host;
+}
+
 static rf_status open_backend(rf_backend *out, rf_pool *pool, size_t device,
                               bool tf32, rf_error *err)
 {
@@ -19,6 +24,7 @@ static rf_status open_backend(rf_backend *out, rf_pool *pool, size_t device,
         .close = close_backend,
         .buffer_create = rf_cuda_buffer_create,
         .buffer_destroy = rf_cuda_buffer_destroy,
+        .host_of = host_of,
         .push = rf_cuda_push,
         .pull = rf_cuda_pull,
         .multiply = rf_cuda_multiply,

@@ -45,6 +45,7 @@ check_fn check_orthogonalize, check_large_fold;
 check_fn check_products;             /* the variant: with TF32 */
 check_fn check_svd, check_large_svd; /* the variant: a route */
 check_fn check_rule;                 /* the variant: an rf_rule */
+check_fn check_false_alarms;
 check_fn check_collectives, check_breaking, check_sharing;
 
 /* By a random probe: that a layer's spectrum is one, and that its terms, if

@@ -1,4 +1,5 @@
 /* Checks of aggregation. */
+#include "backends/sentry.h"
 #include "bench/gpu/check.h"
 #include "core/memory.h"
 #include "core/random.h"
@@ -113,6 +114,24 @@ rf_status check_rule(const subject *s, int rule, rf_error *err)
     RF_TRY(check_fleet(s, (rf_rule)rule, false, err));
     return rule == RF_FACTORS ? RF_OK
                               : check_fleet(s, (rf_rule)rule, true, err);
+}
+
+rf_status check_false_alarms(const subject *s, int variant, rf_error *err)
+{
+    rf_sentry sentry = {{RF_CHECK_AUTO, RF_COMPUTE_RATIO}};
+    subject watched = *s;
+    watched.gpu.sentry = &sentry;
+    RF_TRY(check_rule(&watched, RF_DELTA, err));
+    for (route by = GRAM; by <= RANDOMIZED; by++)
+        RF_TRY(check_svd(&watched, (int)by, err));
+    rf_fault_counts counts = rf_sentry_collect(&sentry);
+    return counts.checks && !counts.confirmed
+               ? RF_OK
+               : rf_fail(
+                     err, RF_ENUMERIC,
+                     "%zu of %zu checks confirmed a fault, the first in '%s'",
+                     (size_t)counts.confirmed, (size_t)counts.checks,
+                     counts.first);
 }
 
 rf_status probe_mean(const network *net, const cohort *c, rf_error *err)

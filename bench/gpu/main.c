@@ -37,6 +37,7 @@ static const check on_each_gpu[] = {
     {"factors", check_rule, RF_FACTORS},
     {"delta", check_rule, RF_DELTA},
     {"fedhm, large", check_large_fold},
+    {"fault checks raise no false alarm", check_false_alarms},
 };
 
 static const check across_gpus[] = {

@@ -113,7 +113,7 @@ typedef struct {
     /* By update. */
     rf_model **shards;
     double *examples;
-    const rf_tensor **unsound;
+    rf_verdict *verdicts;
 } merger;
 
 /* A failure names the file last supplied, which Python knows a better name for.
@@ -153,24 +153,24 @@ static rf_status fold(const merger *m, const workbench *w, rf_error *err)
     rf_updates updates = rf_updates_in_memory(m->shards);
     RF_TRY(rf_engine_deliver(w->engine, &w->options.settings, 1, m->plan,
                              &updates, m->examples, err));
-    RF_TRY(rf_engine_measure(m->unsound, w->engine, m->examples, err));
+    RF_TRY(rf_engine_judge(m->verdicts, w->engine, m->examples, err));
     bool usable = false;
     for (size_t i = 0; i < m->request->updates; i++) {
-        if (m->unsound[i])
+        if (m->verdicts[i].unsound)
             return rf_fail(
                 err, RF_EINVAL,
                 "an update of tensor '%s' would not be finite in the model",
-                m->unsound[i]->name);
+                m->verdicts[i].unsound->name);
         usable |= m->examples[i] > 0;
     }
     if (!usable)
         console_warn("there is no usable update, so the model is unchanged");
-    return rf_engine_fold(w->engine, m->examples, err);
+    return rf_engine_fold(w->engine, m->examples, m->verdicts, err);
 }
 
 static rf_status merge_with(merger *m, workbench *w, rf_error *err)
 {
-    if (!m->shards || !m->examples || !m->unsound)
+    if (!m->shards || !m->examples || !m->verdicts)
         return rf_fail_nomem(err);
     RF_TRY(call_load_model(w, m->request, err));
     RF_TRY(read_sent(m, w->model, err));
@@ -199,14 +199,14 @@ static rf_status merge(workbench *w, const rf_python_request *request,
         .request = request,
         .shards = rf_calloc(count, sizeof(rf_model *)),
         .examples = rf_calloc(count, sizeof *m.examples),
-        .unsound = rf_calloc(count, sizeof(rf_tensor *)),
+        .verdicts = rf_calloc(count, sizeof(rf_verdict)),
     };
     rf_status st = merge_with(&m, w, err);
     for (size_t i = 0; m.shards && i < count; i++)
         rf_model_destroy(m.shards[i]);
     free(m.shards);
     free(m.examples);
-    free(m.unsound);
+    free(m.verdicts);
     rf_plan_destroy(m.plan);
     return st;
 }

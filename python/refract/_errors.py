@@ -1,6 +1,7 @@
 """The exceptions, one for each rf_status that a caller may want to tell apart."""
 
 OK, EINVAL, ENOMEM, EIO, ENUMERIC, ECANCELLED, EDECLINED, ENETWORK, EREFUSED = range(9)
+EFAULT = 9
 
 
 class Error(Exception):
@@ -39,6 +40,12 @@ class RefusedError(Error):
     status = EREFUSED
 
 
+class FaultError(Error):
+    """The hardware keeps computing wrongly."""
+
+    status = EFAULT
+
+
 class Decline(Exception):
     """Raised by a callback to pass a task up; the message says why."""
 
@@ -48,7 +55,7 @@ class RefractWarning(UserWarning):
 
 
 def error_of(status: int, message: str) -> Error:
-    kinds = InputError, NumericError, Cancelled, NetworkError, RefusedError
+    kinds = InputError, NumericError, Cancelled, NetworkError, RefusedError, FaultError
     error = next((kind for kind in kinds if kind.status == status), Error)(message)
     error.status = status
     return error

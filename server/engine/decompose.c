@@ -175,6 +175,15 @@ static size_t quota_of(const quotas *q, rf_keep keep, size_t layer)
     return q->of_class[keep] ? q->of_class[keep][layer] : 0;
 }
 
+/* The class whose terms are made even if no member holds them. What a private
+ * round sends one member must not depend on the others, to the last bit. */
+static rf_keep leading_class(const rf_settings *settings)
+{
+    if (!rf_settings_private(settings))
+        return rf_settings_ceiling(settings);
+    return settings->strategy == RF_TOP_N ? settings->strongest : RF_KEEP_ALL;
+}
+
 static rf_status draw_layer(void *context, size_t index, size_t worker,
                             rf_error *err)
 {
@@ -198,7 +207,10 @@ static rf_status draw_layer(void *context, size_t index, size_t worker,
         .designer = settings->designer,
         .unscaled = round->plan->residual,
         .quotas = by_member,
-        .leading = quota_of(q, rf_settings_ceiling(settings), layer),
+        .leading = leading_class(settings) == RF_KEEP_ALL
+                       ? s->count
+                       : quota_of(q, leading_class(settings), layer),
+        .cluster_size = rf_settings_private(settings) ? settings->per_round : 0,
     };
     rf_status st = rf_deal_layer(&round->plan->layers[layer], &dealer,
                                  s->tensor, s->values, s->live, err);
@@ -215,7 +227,7 @@ static rf_status draw_owned(const rf_rank *r, rf_error *err)
                        ? share_values(&values, r, err)
                        : RF_OK;
     if (st == RF_OK)
-        st = allot(&q, rf_settings_ceiling(&round->settings), values, err);
+        st = allot(&q, leading_class(&round->settings), values, err);
     for (size_t c = 0; st == RF_OK && c < round->plan->client_count; c++)
         st = allot(&q, round->members[c].keep, values, err);
     if (st == RF_OK)

@@ -205,18 +205,11 @@ static rf_order_fn obey_open;
 
 /* NULL closes the innermost engine, or with none open dismisses the rank. */
 static rf_order_fn *const orders[] = {
-    NULL,
-    obey_open,
-    obey_moments,
-    obey_read,
-    rf_obey_spectra,
-    rf_obey_draw,
-    rf_obey_reach,
-    rf_obey_deliver,
-    rf_obey_train,
-    rf_obey_measure,
-    rf_obey_fold,
-    rf_obey_evaluate,
+    NULL,           obey_open,       obey_moments,
+    obey_read,      rf_obey_spectra, rf_obey_draw,
+    rf_obey_reach,  rf_obey_deliver, rf_obey_train,
+    rf_obey_judge,  rf_obey_fold,    rf_obey_evaluate,
+    rf_obey_faults,
 };
 
 static rf_status announce(const rf_collectives *ranks, rf_order_fn *obey,

@@ -1,4 +1,5 @@
-/* Updates go to the owners of their tensors, which measure and fold them. */
+/* Updates go to the owners of their tensors, which fold them. */
+#include "aggregation/noise.h"
 #include "core/memory.h"
 #include "server/engine/rank.h"
 
@@ -65,8 +66,8 @@ static rf_status keep_v(rf_rank *r, rf_terms *terms, size_t count,
     return rf_plan_put_away(plan, terms, count, post->spill_folder, err);
 }
 
-/* Every rule but RF_FEDHM takes away what was sent. The owner made that, but
- * only the leader knows it as it travelled, and after a restart. */
+/* Clipping needs what was sent, as does every rule but RF_FEDHM. The owner made
+ * that, but only the leader knows it as it travelled, and after a restart. */
 static rf_status return_sent(rf_rank *r, rf_route route, size_t layer,
                              rf_error *err)
 {
@@ -107,22 +108,23 @@ static rf_status share_plan(rf_rank *r, rf_error *err)
         if (!rf_route_gives(route) && !rf_route_takes(route))
             continue;
         RF_TRY(rf_carry_draws(route, &plan->layers[layer], count, err));
-        if (round->settings.rule != RF_FEDHM && plan->layers[layer].terms.count)
+        if ((round->settings.rule != RF_FEDHM ||
+             rf_settings_clips(&round->settings)) &&
+            plan->layers[layer].terms.count)
             RF_TRY(return_sent(r, route, layer, err));
     }
     return RF_OK;
 }
 
-/* Every rank's copy of the leader's `examples`; to be freed. */
-static rf_status share_examples(double **out, const rf_rank *r,
-                                const double *examples, rf_error *err)
+rf_status rf_rank_share(double **out, const rf_rank *r, const double *values,
+                        rf_error *err)
 {
     size_t count = r->round.plan->client_count;
     *out = rf_malloc(count, sizeof **out);
     if (!*out)
         return rf_fail_nomem(err);
-    for (size_t c = 0; examples && c < count; c++)
-        (*out)[c] = examples[c];
+    for (size_t c = 0; values && c < count; c++)
+        (*out)[c] = values[c];
     return rf_carry(rf_rank_route(r, RF_LEADER, RF_EVERYONE), *out,
                     count * sizeof **out, err);
 }
@@ -135,7 +137,7 @@ rf_status rf_obey_deliver(rf_rank *r, void *call, rf_error *err)
     if (!rf_rank_leads(r))
         RF_TRY(rf_rank_open_shelf(r, err));
     double *examples;
-    rf_status st = share_examples(&examples, r, call, err);
+    rf_status st = rf_rank_share(&examples, r, call, err);
     for (size_t c = 0; st == RF_OK && c < r->round.plan->client_count; c++)
         if (examples[c] > 0)
             st = rf_rank_route_update(r, c, RF_LEADER, &r->round.updates, err);
@@ -155,40 +157,14 @@ rf_status rf_engine_deliver(rf_engine *engine, const rf_settings *settings,
     return rf_engine_order(engine, rf_obey_deliver, (void *)examples, err);
 }
 
-/* ---- Measuring and folding --------------------------------------------------
- */
+/* ---- Folding ------------------------------------------------------------- */
 
-static rf_aggregation aggregation_of(const rf_rank *r)
+rf_aggregation rf_rank_aggregation(const rf_rank *r)
 {
     const rf_engine *e = &r->engine;
     return (rf_aggregation){e->model,          e->weights, r->round.plan,
                             &r->round.updates, e->owned,   e->owned_count,
                             e->post.backend};
-}
-
-typedef struct {
-    const double *examples;
-    const rf_tensor **unsound;
-} measure_call;
-
-rf_status rf_obey_measure(rf_rank *r, void *call, rf_error *err)
-{
-    const measure_call *c = call ? call : &(measure_call){0};
-    rf_aggregation a = aggregation_of(r);
-    size_t count = a.plan->client_count;
-    double *examples = NULL, *faults = rf_malloc(count, sizeof *faults);
-    rf_status st = faults ? share_examples(&examples, r, c->examples, err)
-                          : rf_fail_nomem(err);
-    if (st == RF_OK)
-        st = rf_aggregate_measure(faults, &a, examples, err);
-    if (st == RF_OK)
-        st = rf_ranks_maximum(r->engine.post.ranks, faults, count, err);
-    for (size_t i = 0; st == RF_OK && c->unsound && i < count; i++)
-        c->unsound[i] =
-            faults[i] > 0 ? &a.model->tensors[(size_t)faults[i] - 1] : NULL;
-    free(examples);
-    free(faults);
-    return st;
 }
 
 static rf_status remember(void *changes, size_t job, size_t worker,
@@ -202,6 +178,32 @@ static rf_status remember(void *changes, size_t job, size_t worker,
                : rf_fail_nomem(err);
 }
 
+static rf_status push_layers(const rf_aggregation *a, rf_error *err)
+{
+    for (const size_t *layer = a->layers; layer < a->layers + a->layer_count;
+         layer++)
+        if (a->weights[*layer].buffer)
+            RF_TRY(a->backend->push(
+                a->backend, a->weights[*layer].buffer,
+                rf_tensor_values(&a->model->tensors[*layer], 0), err));
+    return RF_OK;
+}
+
+/* The noise comes before any server optimiser, which so sees nothing without.
+ */
+static rf_status fold_updates(const rf_aggregation *a,
+                              const rf_settings *settings, const double *shares,
+                              rf_error *err)
+{
+    const rf_privacy *privacy = &settings->privacy;
+    RF_TRY(rf_aggregate_fold(a, settings->rule, shares, err));
+    if (!rf_settings_private(settings))
+        return RF_OK;
+    RF_TRY(rf_noise_add(
+        a, privacy->noise * privacy->clip / (double)settings->per_round, err));
+    return push_layers(a, err);
+}
+
 static rf_status fold_and_step(rf_change *changes, size_t count,
                                const rf_aggregation *a,
                                const rf_settings *settings,
@@ -209,15 +211,9 @@ static rf_status fold_and_step(rf_change *changes, size_t count,
 {
     const rf_backend *backend = a->backend;
     RF_TRY(rf_pool_run(backend->pool, count, remember, changes, err));
-    RF_TRY(rf_aggregate_fold(a, settings->rule, shares, err));
+    RF_TRY(fold_updates(a, settings, shares, err));
     RF_TRY(rf_server_step(changes, count, &settings->optimizer, backend, err));
-    for (const size_t *layer = a->layers; layer < a->layers + a->layer_count;
-         layer++)
-        if (a->weights[*layer].buffer)
-            RF_TRY(backend->push(
-                backend, a->weights[*layer].buffer,
-                rf_tensor_values(&a->model->tensors[*layer], 0), err));
-    return RF_OK;
+    return push_layers(a, err);
 }
 
 static rf_status fold_optimized(const rf_rank *r, const rf_aggregation *a,
@@ -250,7 +246,7 @@ static rf_status fold_layers(const rf_rank *r, const rf_aggregation *a,
             a, shares,
             settings->fade * rf_settings_pace(settings, r->round.number), err));
     RF_TRY(settings->optimizer.kind == RF_PLAIN
-               ? rf_aggregate_fold(a, settings->rule, shares, err)
+               ? fold_updates(a, settings, shares, err)
                : fold_optimized(r, a, shares, err));
     for (size_t i = 0; i < a->layer_count; i++)
         if (rf_tensor_check_finite(&a->model->tensors[a->layers[i]], err) !=
@@ -262,6 +258,7 @@ static rf_status fold_layers(const rf_rank *r, const rf_aggregation *a,
 
 typedef struct {
     const rf_rank *r;
+    const rf_aggregation *a;
     const double *shares;
 } folding;
 
@@ -269,7 +266,7 @@ static rf_status fold_alone(void *context, size_t job, size_t worker,
                             rf_error *err)
 {
     const folding *f = context;
-    rf_aggregation a = aggregation_of(f->r);
+    rf_aggregation a = *f->a;
     rf_backend alone = *a.backend;
     alone.pool = NULL;
     a.backend = &alone;
@@ -289,51 +286,70 @@ static rf_status fold_owned(const rf_rank *r, const rf_aggregation *a,
         rf_settings_ceiling(settings) || settings->optimizer.kind != RF_PLAIN;
     return has_steps && a->backend->reentrant
                ? rf_pool_run(a->backend->pool, a->layer_count, fold_alone,
-                             &(folding){r, shares}, err)
+                             &(folding){r, a, shares}, err)
                : fold_layers(r, a, shares, err);
+}
+
+typedef struct {
+    const double *examples;
+    const rf_verdict *verdicts;
+} fold_call;
+
+/* No one's share of a private round depends on who else is in it. */
+static void weigh(double *shares, double *scales, const rf_rank *r,
+                  const fold_call *c)
+{
+    const rf_settings *settings = &r->round.settings;
+    const rf_plan *plan = r->round.plan;
+    for (size_t seat = 0; seat < plan->client_count; seat++) {
+        shares[seat] = c->verdicts[seat].unsound ? 0 : c->examples[seat];
+        scales[seat] = rf_verdict_scale(&c->verdicts[seat]);
+        if (rf_settings_private(settings) && shares[seat] > 0)
+            shares[seat] = 1 / (double)settings->per_round;
+    }
+    if (!rf_settings_private(settings))
+        rf_aggregate_shares(shares, plan, shares, settings->capacity_weight);
+}
+
+static rf_status fold_weighed(double *shares, const rf_rank *r,
+                              const fold_call *c, rf_error *err)
+{
+    rf_aggregation a = rf_rank_aggregation(r);
+    size_t count = a.plan->client_count;
+    double *scales = shares + count;
+    if (c)
+        weigh(shares, scales, r, c);
+    RF_TRY(rf_carry(rf_rank_route(r, RF_LEADER, RF_EVERYONE), shares,
+                    2 * count * sizeof *shares, err));
+    bool changes = rf_settings_private(&r->round.settings);
+    for (size_t seat = 0; seat < count; seat++) {
+        changes |= shares[seat] > 0;
+        if (scales[seat] < 1)
+            a.scales = scales;
+    }
+    return changes ? fold_owned(r, &a, shares, err) : RF_OK;
 }
 
 rf_status rf_obey_fold(rf_rank *r, void *call, rf_error *err)
 {
-    rf_aggregation a = aggregation_of(r);
-    const rf_settings *settings = &r->round.settings;
-    double *examples = NULL,
-           *shares = rf_malloc(a.plan->client_count, sizeof *shares);
+    double *shares = rf_calloc(2 * r->round.plan->client_count, sizeof *shares);
     rf_status st =
-        shares ? share_examples(&examples, r, call, err) : rf_fail_nomem(err);
-    if (st == RF_OK && rf_aggregate_shares(shares, a.plan, examples,
-                                           settings->capacity_weight))
-        st = fold_owned(r, &a, shares, err);
-    free(examples);
+        shares ? fold_weighed(shares, r, call, err) : rf_fail_nomem(err);
     free(shares);
     rf_rank_end_round(r);
     return st == RF_OK ? rf_ranks_meet(r->engine.post.ranks, err) : st;
 }
 
-rf_status rf_engine_measure(const rf_tensor **unsound, rf_engine *engine,
-                            const double *examples, rf_error *err)
-{
-    return rf_engine_order(engine, rf_obey_measure,
-                           &(measure_call){examples, unsound}, err);
-}
-
 rf_status rf_engine_fold(rf_engine *engine, const double *examples,
-                         rf_error *err)
+                         const rf_verdict *verdicts, rf_error *err)
 {
-    return rf_engine_order(engine, rf_obey_fold, (void *)examples, err);
+    return rf_engine_order(engine, rf_obey_fold,
+                           &(fold_call){examples, verdicts}, err);
 }
 
-rf_status rf_engine_aggregate(const rf_tensor **unsound, rf_engine *engine,
+rf_status rf_engine_aggregate(rf_verdict *verdicts, rf_engine *engine,
                               const double *examples, rf_error *err)
 {
-    RF_TRY(rf_engine_measure(unsound, engine, examples, err));
-    size_t count = ((rf_rank *)engine)->round.plan->client_count;
-    double *sound = rf_malloc(count, sizeof *sound);
-    if (!sound)
-        return rf_fail_nomem(err);
-    for (size_t c = 0; c < count; c++)
-        sound[c] = unsound[c] ? 0 : examples[c];
-    rf_status st = rf_engine_fold(engine, sound, err);
-    free(sound);
-    return st;
+    RF_TRY(rf_engine_judge(verdicts, engine, examples, err));
+    return rf_engine_fold(engine, examples, verdicts, err);
 }

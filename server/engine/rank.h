@@ -49,7 +49,8 @@ void rf_rank_end_round(rf_rank *r);
 /* `call` holds the leader's arguments, and is NULL on the other ranks. */
 typedef rf_status rf_order_fn(rf_rank *r, void *call, rf_error *err);
 rf_order_fn rf_obey_spectra, rf_obey_draw, rf_obey_reach, rf_obey_deliver,
-    rf_obey_train, rf_obey_measure, rf_obey_fold, rf_obey_evaluate;
+    rf_obey_train, rf_obey_judge, rf_obey_fold, rf_obey_evaluate,
+    rf_obey_faults;
 
 rf_status rf_engine_order(rf_engine *engine, rf_order_fn *obey, void *call,
                           rf_error *err);
@@ -61,6 +62,14 @@ void rf_dealing_destroy(rf_dealing *dealing, const rf_backend *backend);
 
 /* Gives this rank a shelf for the updates of the tensors that it owns. */
 rf_status rf_rank_open_shelf(rf_rank *r, rf_error *err);
+
+/* This rank's part of the round's updates. */
+rf_aggregation rf_rank_aggregation(const rf_rank *r);
+
+/* Every rank's copy of the leader's value for each seat; to be freed whatever
+ * happens. */
+rf_status rf_rank_share(double **out, const rf_rank *r, const double *values,
+                        rf_error *err);
 
 /* Takes a seat's update from rank `from`, which reads it from `source`, to the
  * shelves of the other owners. */

@@ -12,6 +12,7 @@ typedef struct {
     rf_reply *answers;
     rf_train_fn *train;
     void *const *contexts;
+    const rf_conduct *conducts;
 } train_call;
 
 typedef struct {
@@ -19,9 +20,10 @@ typedef struct {
     train_call call; /* on every rank, but for the contexts */
     rf_network network;
 
-    rf_ownership *turns; /* a seat and its trainer each, costliest first */
-    size_t *waves;       /* by turn */
-    size_t *jobs;        /* seats of the wave in hand */
+    rf_ownership *turns;  /* a seat and its trainer each, costliest first */
+    size_t *waves;        /* by turn */
+    size_t *jobs;         /* seats of the wave in hand */
+    rf_conduct *conducts; /* by seat */
 
     /* By seat, while it trains here. */
     rf_model **shards;
@@ -175,9 +177,15 @@ static rf_status ask(const cohort *c, size_t seat, rf_error *err)
 
     rf_reply *a = &c->call.answers[seat];
     rf_error why = {"it gave no reason"};
-    a->status = c->call.train(&a->report, &task,
-                              data ? &local : c->call.contexts[seat], &why);
-    if (a->status == RF_OK)
+    void *context = data ? &local : c->call.contexts[seat];
+    if (c->conducts[seat] == RF_HONEST)
+        a->status = c->call.train(&a->report, &task, context, &why);
+    else if (c->conducts[seat] == RF_HOSTILE)
+        a->status = rf_mischief_train(&a->report, &settings->mischief,
+                                      c->call.train, &task, context, &why);
+    else
+        a->status = RF_ENETWORK;
+    if (a->status == RF_OK || c->conducts[seat] == RF_UNHEARD)
         return RF_OK;
     if (a->status == RF_EDECLINED || a->status == RF_ENUMERIC) {
         a->why = rf_strdup(why.message);
@@ -230,9 +238,10 @@ static rf_status collect(const cohort *c, size_t seat, size_t trainer,
     RF_TRY(rf_carry(to_all, &a->status, sizeof a->status, err));
     RF_TRY(rf_carry(to_all, &a->report, sizeof a->report, err));
     rf_updates trained = rf_updates_in_memory(c->shards);
-    RF_TRY(a->status == RF_OK
-               ? rf_rank_route_update(c->r, seat, trainer, &trained, err)
-               : rf_carry_text(to_all, &a->why, err));
+    if (a->status == RF_OK)
+        RF_TRY(rf_rank_route_update(c->r, seat, trainer, &trained, err));
+    else if (c->conducts[seat] != RF_UNHEARD)
+        RF_TRY(rf_carry_text(to_all, &a->why, err));
     release_seat(c, seat);
     return RF_OK;
 }
@@ -272,16 +281,20 @@ static rf_status run_wave(cohort *c, size_t wave, rf_error *err)
 static rf_status run_cohort(cohort *c, rf_error *err)
 {
     if (!c->call.answers || !c->turns || !c->waves || !c->jobs || !c->shards ||
-        !c->data)
+        !c->data || !c->conducts)
         return rf_fail_nomem(err);
     rf_route to_all = rf_rank_route(c->r, RF_LEADER, RF_EVERYONE);
-    bool portable = c->call.train == rf_train_locally;
+    bool portable = c->call.train == rf_train_locally && seats_of(c) > 0;
     const rf_local *first =
         c->call.contexts && portable ? c->call.contexts[0] : NULL;
     if (c->call.contexts)
         RF_TRY(deal_seats(c, portable, err));
     RF_TRY(rf_carry(to_all, &portable, sizeof portable, err));
     RF_TRY(rf_carry(to_all, c->turns, seats_of(c) * sizeof *c->turns, err));
+    for (size_t seat = 0; c->call.conducts && seat < seats_of(c); seat++)
+        c->conducts[seat] = c->call.conducts[seat];
+    RF_TRY(
+        rf_carry(to_all, c->conducts, seats_of(c) * sizeof *c->conducts, err));
     if (portable)
         RF_TRY(rf_carry_network(to_all, &c->network,
                                 first ? first->network : NULL, err));
@@ -306,6 +319,7 @@ rf_status rf_obey_train(rf_rank *r, void *call, rf_error *err)
         .turns = rf_calloc(seats, sizeof *c.turns),
         .waves = rf_calloc(seats, sizeof *c.waves),
         .jobs = rf_calloc(seats, sizeof *c.jobs),
+        .conducts = rf_calloc(seats, sizeof *c.conducts),
         .shards = rf_calloc(seats, sizeof(rf_model *)),
         .data = rf_calloc(seats, sizeof(rf_dataset *)),
     };
@@ -318,6 +332,7 @@ rf_status rf_obey_train(rf_rank *r, void *call, rf_error *err)
     free(c.turns);
     free(c.waves);
     free(c.jobs);
+    free(c.conducts);
     free(c.shards);
     free(c.data);
     rf_network_clear(&c.network);
@@ -326,8 +341,9 @@ rf_status rf_obey_train(rf_rank *r, void *call, rf_error *err)
 
 rf_status rf_engine_train(rf_reply *answers, rf_engine *engine,
                           rf_train_fn *train, void *const *contexts,
-                          rf_error *err)
+                          const rf_conduct *conducts, rf_error *err)
 {
     return rf_engine_order(engine, rf_obey_train,
-                           &(train_call){answers, train, contexts}, err);
+                           &(train_call){answers, train, contexts, conducts},
+                           err);
 }

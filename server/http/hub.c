@@ -35,11 +35,12 @@ void rf_hub_tell(rf_hub *hub, rf_event event)
         rf_rounds_close(hub, action);
 }
 
-void rf_hub_decline(rf_hub *hub, size_t seat)
+void rf_hub_decline(rf_hub *hub, size_t seat, const char *why)
 {
     rf_hub_tell(hub, (rf_event){.kind = RF_EVENT_DECLINE,
                                 .round = hub->round->number,
-                                .seat = seat});
+                                .seat = seat,
+                                .why = why});
 }
 
 bool rf_hub_is_training(const rf_hub *hub, uint64_t first_id)
@@ -80,7 +81,7 @@ rf_status rf_hub_enrol(const rf_device *device, void *context, rf_error *err)
     hub->rescan = true;
     size_t seat = rf_hub_awaited_seat(hub, device);
     if (seat != RF_NO_SEAT)
-        rf_hub_decline(hub, seat);
+        rf_hub_decline(hub, seat, "it has been revoked");
     rf_hub_tell(hub, (rf_event){.kind = RF_EVENT_LEAVE, .member = member});
     return RF_OK;
 }

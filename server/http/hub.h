@@ -10,6 +10,7 @@
 
 #include "server/archive.h"
 #include "server/http/serve.h"
+#include "server/review.h"
 #include "server/spool.h"
 #include "server/worker.h"
 #include "transport/http_server.h"
@@ -36,6 +37,7 @@ typedef struct {
     uint64_t seen_ms;     /* 0 if not by this process */
     bool absent;          /* it has missed a deadline, and not been back */
     rf_device_score score;
+    json_t *refusal; /* its latest, with the round; or NULL */
 } rf_presence;
 
 /* A seat's update as it arrives. */
@@ -77,12 +79,12 @@ typedef struct {
                          began with */
     rf_parcel *frozen_parcel; /* both NULL if there are none */
     rf_upload *uploads;       /* by seat */
-    const rf_tensor **unsound;
+    rf_verdict *verdicts;
     size_t checking;
 
     uint64_t opened_ms;
-    rf_chore chore; /* the round's one at a time */
-    rf_metrics metrics;
+    rf_chore chore;               /* the round's one at a time */
+    rf_metrics metrics;           /* this and `last` own their reviews */
     bool warned[RF_KEEP_ALL + 1]; /* of a class of one */
     bool warned_of_examples;
 
@@ -93,6 +95,8 @@ typedef struct {
     rf_metrics last;    /* of the last round that this process committed */
     uint64_t needed_ms; /* when a device last had a use for the server */
     uint64_t bytes_sent, bytes_received, updates_refused, rounds_retried;
+    uint64_t refusals[RF_REFUSAL_REASONS];
+    rf_fault_counts faults;
 } rf_hub;
 
 /* ---- hub.c --------------------------------------------------------------- */
@@ -107,7 +111,7 @@ void rf_hub_check(rf_hub *hub, rf_status st, const rf_error *err);
 void rf_hub_tell(rf_hub *hub, rf_event event);
 
 /* Tells it that this seat of the open round will give no update. */
-void rf_hub_decline(rf_hub *hub, size_t seat);
+void rf_hub_decline(rf_hub *hub, size_t seat, const char *why);
 
 /* Whether the round in training is the one whose ids begin with `first_id`. */
 bool rf_hub_is_training(const rf_hub *hub, uint64_t first_id);
@@ -168,6 +172,14 @@ typedef void rf_route_fn(const rf_call *call);
 rf_route_fn rf_route_join, rf_route_task, rf_route_shard, rf_route_model,
     rf_route_frozen, rf_route_update_head, rf_route_update_put, rf_route_status,
     rf_route_metrics;
+
+/* Of a private run, only the operator may learn what the noise does not cover:
+ * who is in a round, how many, and how they did. */
+static inline bool rf_call_is_blinkered(const rf_call *call)
+{
+    return call->bearer != RF_BY_OPERATOR &&
+           rf_settings_private(call->hub->service->settings);
+}
 
 /* Each answers a device's parked request if it can, or if its time is up, and
  * returns whether it did. */

@@ -147,7 +147,7 @@ static const rf_digest *invitation_of(const admission *a)
     return a->invited ? &a->token : NULL;
 }
 
-static void pronounce(const admission *a, rf_verdict verdict)
+static void pronounce(const admission *a, rf_admission verdict)
 {
     const char *name = a->claim.name;
     if (verdict == RF_ADMITTED)
@@ -184,7 +184,7 @@ static void recorded(void *context, rf_status st, const rf_error *why)
     rf_error err;
     hub->joining--;
     rf_hub_check(hub, rf_registry_refresh(hub->registry, &err), &err);
-    rf_verdict verdict =
+    rf_admission verdict =
         rf_registry_judge(hub->registry, &a->claim, invitation_of(a));
     if (st == RF_OK && verdict == RF_ADMITTED)
         RF_LOG(hub, INFO, "%s joined at keep %g", a->claim.name,
@@ -206,7 +206,7 @@ static void admit(const rf_call *call, const rf_claim *claim)
                          .claim = *claim,
                          .token = call->token,
                          .invited = call->bearer == RF_BY_INVITATION};
-    rf_verdict verdict =
+    rf_admission verdict =
         rf_registry_judge(hub->registry, claim, invitation_of(&pending));
     admission *a = NULL;
     if (verdict != RF_ADMISSIBLE)

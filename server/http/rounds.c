@@ -58,7 +58,7 @@ static rf_status fold(void *context, rf_error *err)
     RF_TRY(rf_engine_deliver(s->engine, s->settings, hub->round->number,
                              hub->spool.plan, &updates, hub->round->examples,
                              err));
-    return rf_engine_aggregate(hub->unsound, s->engine, hub->round->examples,
+    return rf_engine_aggregate(hub->verdicts, s->engine, hub->round->examples,
                                err);
 }
 
@@ -88,6 +88,10 @@ static rf_status commit(void *context, rf_error *err)
     hub->metrics = rf_metrics_of(hub->round, hub->spool.plan, s->engine->model,
                                  s->settings->wire);
     hub->metrics.seconds = (double)(rf_clock_ms() - hub->opened_ms) / 1000;
+    hub->metrics.review =
+        rf_review_of(hub->round, &s->engine->guard, s->settings);
+    if (!hub->metrics.review)
+        return rf_fail_nomem(err);
     RF_TRY(s->observer.commit(s->observer.context, &hub->metrics, err));
     rf_spool_empty(&hub->spool);
     RF_TRY(rf_rounds_open_model(hub, err));
@@ -100,10 +104,10 @@ static rf_status seat_members(rf_hub *hub, rf_error *err)
 {
     const rf_round *round = hub->round;
     free(hub->uploads);
-    free(hub->unsound);
+    free(hub->verdicts);
     hub->uploads = rf_calloc(round->count, sizeof *hub->uploads);
-    hub->unsound = rf_calloc(round->count, sizeof(rf_tensor *));
-    if (!hub->uploads || !hub->unsound)
+    hub->verdicts = rf_calloc(round->count, sizeof *hub->verdicts);
+    if (!hub->uploads || !hub->verdicts)
         return rf_fail_nomem(err);
 
     for (size_t seat = 0; seat < round->count; seat++)
@@ -118,7 +122,7 @@ static void dismiss_revoked(rf_hub *hub)
     const rf_round *round = hub->round;
     for (size_t seat = 0; seat < round->count; seat++)
         if (hub->registry->devices[round->clients[seat]]->revoked)
-            rf_hub_decline(hub, seat);
+            rf_hub_decline(hub, seat, "it has been revoked");
 }
 
 static void warn_of_lone_members(rf_hub *hub)
@@ -163,10 +167,14 @@ static void decomposed(void *context, rf_status st, const rf_error *why)
         rf_hub_check(hub, seat_members(hub, &err), &err);
     if (hub->status != RF_OK)
         return;
-    if (hub->service->settings->strategy == RF_COLLECTIVE)
+    if (hub->service->settings->strategy == RF_COLLECTIVE &&
+        !rf_settings_private(hub->service->settings))
         warn_of_lone_members(hub);
     dismiss_revoked(hub);
 }
+
+/* A round may be tried again, so these do not wait for a fold. */
+#define LOGGED_AT_CLOSE (1U << RF_SILENT | 1U << RF_EMPTY)
 
 void rf_rounds_close(rf_hub *hub, rf_action action)
 {
@@ -175,8 +183,7 @@ void rf_rounds_close(rf_hub *hub, rf_action action)
         rf_presence *presence = &hub->presences[round->clients[seat]];
         presence->seat = RF_NO_SEAT;
         presence->absent |= round->outcomes[seat] == RF_SILENT;
-        if (round->outcomes[seat] == RF_SILENT ||
-            round->outcomes[seat] == RF_EMPTY)
+        if (LOGGED_AT_CLOSE >> round->outcomes[seat] & 1)
             RF_LOG(hub, WARNING, "round %" PRIu64 " leaves out %s: %s",
                    round->number, round->members[seat].name,
                    round->outcomes[seat] == RF_SILENT
@@ -196,16 +203,37 @@ static void folded(void *context, rf_status st, const rf_error *why)
 {
     rf_hub *hub = context;
     rf_hub_check(hub, st, why);
-    for (size_t seat = 0; st == RF_OK && seat < hub->round->count; seat++)
-        if (hub->unsound[seat])
-            RF_LOG(
-                hub, WARNING,
-                "round %" PRIu64
-                " leaves out %s: its update of '%s' would overflow the model",
-                hub->round->number, hub->round->members[seat].name,
-                hub->unsound[seat]->name);
     rf_hub_tell(hub,
-                (rf_event){.kind = RF_EVENT_FOLDED, .unsound = hub->unsound});
+                (rf_event){.kind = RF_EVENT_FOLDED, .verdicts = hub->verdicts});
+    if (hub->status == RF_OK)
+        rf_observer_review(&hub->service->observer, hub->round,
+                           LOGGED_AT_CLOSE | 1U << RF_DECLINED);
+}
+
+/* Keeps each device's latest refusal, for the status. */
+static rf_status note_refusals(rf_hub *hub, const json_t *review,
+                               uint64_t round, rf_error *err)
+{
+    size_t i;
+    json_t *entry;
+    json_array_foreach (json_object_get(review, RF_KEY_REFUSALS), i, entry) {
+        const char *name, *reason;
+        if (json_unpack(entry, "{ss ss}", "client", &name, "reason", &reason) !=
+            0)
+            continue;
+        int kind = rf_word_index(rf_refusal_reasons, reason);
+        const rf_device *device = rf_registry_named(hub->registry, name);
+        if (kind < 0 || !device)
+            continue;
+        hub->refusals[kind]++;
+        json_t **latest = &hub->presences[device->id].refusal;
+        json_decref(*latest);
+        *latest = rf_json_set(json_copy(entry), "round",
+                              json_integer((json_int_t)round));
+        if (!*latest)
+            return rf_fail_nomem(err);
+    }
+    return RF_OK;
 }
 
 static void committed(void *context, rf_status st, const rf_error *why)
@@ -217,7 +245,13 @@ static void committed(void *context, rf_status st, const rf_error *why)
     if (hub->archive.highlights.evaluated != hub->highlights.evaluated)
         rf_scores_report(hub);
     hub->highlights = hub->archive.highlights;
+    json_decref(hub->last.review);
     hub->last = hub->metrics;
+    hub->metrics.review = NULL;
+    rf_fault_counts_add(&hub->faults, &hub->last.faults);
+    rf_error err;
+    rf_hub_check(
+        hub, note_refusals(hub, hub->last.review, hub->last.round, &err), &err);
     hub->needed_ms = hub->now_ms;
     hub->rescan = true;
     rf_cuts_prune(hub, false);
@@ -275,7 +309,9 @@ static rf_status restore(rf_hub *hub, rf_saved_round *saved, rf_error *err)
         hub->spool.plan->residual =
             hub->service->settings->residual == RF_RESIDUAL_FROZEN;
     rf_round *round = &saved->round;
+    /* Members that have been charged for must not be the next model's too. */
     if (!hub->spool.plan || round->number <= hub->standing->rounds_done ||
+        round->number <= hub->service->rounds_charged ||
         round->number > hub->service->settings->rounds) {
         rf_spool_empty(&hub->spool);
         return RF_OK;
@@ -312,6 +348,15 @@ static rf_status keep_the_pace(const rf_hub *hub, rf_error *err)
     return RF_OK;
 }
 
+static rf_status recall(const json_t *record, void *context, rf_error *err)
+{
+    rf_hub *hub = context;
+    rf_review_recall(hub->coordinator, &hub->service->engine->guard, record);
+    return note_refusals(
+        hub, record,
+        (uint64_t)json_integer_value(json_object_get(record, "round")), err);
+}
+
 rf_status rf_rounds_recover(rf_hub *hub, rf_error *err)
 {
     hub->spool.supply = supply_as_sent;
@@ -328,6 +373,8 @@ rf_status rf_rounds_recover(rf_hub *hub, rf_error *err)
     RF_TRY(keep_the_pace(hub, err));
     for (size_t i = 0; i < hub->registry->count; i++)
         RF_TRY(rf_hub_enrol(hub->registry->devices[i], hub, err));
+    RF_TRY(rf_journal_read(hub->service->folder, RF_METRICS_FILE, recall, hub,
+                           err));
     if (!hub->spool.plan)
         return RF_OK;
 

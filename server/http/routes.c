@@ -115,7 +115,10 @@ static bool find_seat(rf_call *call, const char *label)
         rf_request_refuse(call->request, 400,
                           "a task's id is 16 lower-case hexadecimal digits");
     else if (hub->standing->phase != RF_TRAINING ||
-             id - hub->spool.first_id >= hub->round->count)
+             id - hub->spool.first_id >= hub->round->count ||
+             (rf_call_is_blinkered(call) &&
+              id - hub->spool.first_id !=
+                  hub->presences[call->device->id].seat))
         rf_request_refuse(call->request, 410,
                           "that task is not of the round in progress");
     else if (hub->round

@@ -74,9 +74,13 @@ static void close_hub(rf_hub *hub)
     rf_registry_close(hub->registry);
     rf_journal_close(hub->scores);
     free(hub->outline.bytes);
+    for (size_t i = 0; i < hub->presence_count; i++)
+        json_decref(hub->presences[i].refusal);
+    json_decref(hub->metrics.review);
+    json_decref(hub->last.review);
     free(hub->presences);
     free(hub->uploads);
-    free(hub->unsound);
+    free(hub->verdicts);
     if (hub->wake_fd >= 0)
         close(hub->wake_fd);
 }

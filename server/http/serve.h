@@ -29,7 +29,9 @@ typedef struct {
     const rf_settings *settings;
     rf_engine *engine;
     uint64_t rounds_done;
-    const char *folder; /* the run's, which the caller has locked */
+    uint64_t rounds_charged; /* the last that a private run has paid for */
+    double epsilon;          /* which it has spent */
+    const char *folder;      /* the run's, which the caller has locked */
 
     const rf_fleet *fleet; /* its keep ratios are the capacity classes */
     rf_expectation expected;

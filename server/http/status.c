@@ -76,6 +76,11 @@ static const char *state_of(const rf_hub *hub, const rf_device *device)
         return "finished";
     if (hub->presences[device->id].absent)
         return "absent";
+    if (rf_hub_awaited_seat(hub, device) == RF_NO_SEAT &&
+        hub->standing->phase != RF_FINISHED &&
+        rf_coordinator_mark_of(hub->coordinator, device->claim.name)
+                .aside_until > hub->standing->rounds_done)
+        return "aside";
     return rf_hub_awaited_seat(hub, device) == RF_NO_SEAT ? "idle" : "training";
 }
 
@@ -90,13 +95,53 @@ static json_t *describe_devices(const rf_hub *hub, size_t first)
                             ? (double)(hub->now_ms - presence->seen_ms) / 1000
                             : NAN;
         list = rf_json_append(
-            list, json_pack("{ss sf ss so so}", "name", device->claim.name,
+            list, json_pack("{ss sf ss so so sO?}", "name", device->claim.name,
                             "keep", rf_keep_ratio(device->claim.keep), "state",
                             state_of(hub, device), "seen_seconds_ago",
                             rf_json_of_real(seen_s), "score",
-                            describe_score(&presence->score)));
+                            describe_score(&presence->score), "refusal",
+                            presence->refusal));
     }
     return list;
+}
+
+/* The review has devices' names, and so is the operator's. */
+static json_t *describe_last_round(const rf_call *call)
+{
+    rf_metrics last = call->hub->last;
+    if (call->bearer != RF_BY_OPERATOR)
+        last.review = NULL;
+    return last.round && !rf_call_is_blinkered(call) ? rf_metrics_json(&last)
+                                                     : json_null();
+}
+
+static json_t *describe_refusals(const rf_hub *hub)
+{
+    json_t *counts = json_object();
+    for (size_t i = 0; i < RF_REFUSAL_REASONS; i++)
+        counts = rf_json_set(counts, rf_refusal_reasons[i],
+                             json_integer((json_int_t)hub->refusals[i]));
+    return counts;
+}
+
+static double epsilon_spent(const rf_hub *hub)
+{
+    return hub->last.round ? hub->last.epsilon : hub->service->epsilon;
+}
+
+static json_t *add_safeguards(json_t *status, const rf_call *call)
+{
+    const rf_hub *hub = call->hub;
+    const rf_privacy *privacy = &hub->service->settings->privacy;
+    if (rf_settings_private(hub->service->settings))
+        status = rf_json_set(
+            status, "privacy",
+            json_pack("{sf sf sf}", "epsilon", epsilon_spent(hub), "budget",
+                      privacy->epsilon, "delta", privacy->delta));
+    if (rf_call_is_blinkered(call))
+        return status;
+    status = rf_json_set(status, "faults", rf_faults_json(&hub->faults));
+    return rf_json_set(status, "refusals", describe_refusals(hub));
 }
 
 void rf_route_status(const rf_call *call)
@@ -114,18 +159,22 @@ void rf_route_status(const rf_call *call)
                           "devices=N gives the place to list from");
         return;
     }
-    json_t *status =
-        json_pack("{sI sI sI ss ss sI sI sI so so}", "round",
-                  (json_int_t)hub->round->number, "rounds_done",
-                  (json_int_t)hub->standing->rounds_done, "rounds",
-                  (json_int_t)hub->service->settings->rounds, "state",
-                  rf_phase_names[hub->standing->phase], "activity",
-                  rf_hub_activity(hub).text, "clients",
-                  (json_int_t)rf_registry_active(hub->registry), "present",
-                  (json_int_t)hub->standing->present, "best_round",
-                  (json_int_t)hub->highlights.best, "last_round",
-                  hub->last.round ? rf_metrics_json(&hub->last) : json_null(),
-                  "classes", describe_classes(hub));
+    json_t *status = json_pack(
+        "{sI sI sI ss ss sI sI sI so so}", "round",
+        (json_int_t)hub->round->number, "rounds_done",
+        (json_int_t)hub->standing->rounds_done, "rounds",
+        (json_int_t)hub->service->settings->rounds, "state",
+        rf_phase_names[hub->standing->phase], "activity",
+        rf_call_is_blinkered(call) ? rf_phase_names[hub->standing->phase]
+                                   : rf_hub_activity(hub).text,
+        "clients", (json_int_t)rf_registry_active(hub->registry), "present",
+        (json_int_t)(rf_call_is_blinkered(call)
+                         ? rf_registry_active(hub->registry)
+                         : hub->standing->present),
+        "best_round", (json_int_t)hub->highlights.best, "last_round",
+        describe_last_round(call), "classes",
+        rf_call_is_blinkered(call) ? json_array() : describe_classes(hub));
+    status = add_safeguards(status, call);
     if (page)
         status = rf_json_set(status, "devices",
                              describe_devices(hub, (size_t)first));
@@ -164,6 +213,11 @@ static void list_by_class(rf_text *out, const rf_hub *hub)
 void rf_route_metrics(const rf_call *call)
 {
     const rf_hub *hub = call->hub;
+    if (rf_call_is_blinkered(call)) {
+        rf_request_refuse(call->request, 403,
+                          "a private run's metrics take the operator's token");
+        return;
+    }
     const struct {
         const char *name, *help;
         double value; /* NaN leaves it out */
@@ -192,6 +246,15 @@ void rf_route_metrics(const rf_call *call)
          (double)hub->updates_refused},
         {"rounds_retried_total", "Rounds that missed their quorum.",
          (double)hub->rounds_retried},
+        {"fault_checks_total", "Products and SVDs that were checked.",
+         (double)hub->faults.checks},
+        {"fault_suspects_total", "Those that were computed again.",
+         (double)hub->faults.suspects},
+        {"faults_total", "Those that had been wrong.",
+         (double)hub->faults.confirmed},
+        {"epsilon", "The privacy that has been spent.",
+         rf_settings_private(hub->service->settings) ? epsilon_spent(hub)
+                                                     : NAN},
     };
     rf_text out = {0};
     for (size_t i = 0; i < RF_COUNT(figures); i++)
@@ -204,6 +267,12 @@ void rf_route_metrics(const rf_call *call)
     for (size_t phase = 0; rf_phase_names[phase]; phase++)
         rf_text_append(&out, "refract_state{state=\"%s\"} %d\n",
                        rf_phase_names[phase], phase == hub->standing->phase);
+    declare(&out, "refusals_total",
+            "Members left out of a round or clipped, by reason.");
+    for (size_t i = 0; i < RF_REFUSAL_REASONS; i++)
+        rf_text_append(&out,
+                       "refract_refusals_total{reason=\"%s\"} %" PRIu64 "\n",
+                       rf_refusal_reasons[i], hub->refusals[i]);
     list_by_class(&out, hub);
     answer_text(call->request, "text/plain; version=0.0.4",
                 rf_text_finish(&out));

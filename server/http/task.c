@@ -66,9 +66,11 @@ static void take_decline(rf_hub *hub, const rf_device *device,
     if (seat == RF_NO_SEAT || decline->task != hub->spool.first_id + seat ||
         hub->uploads[seat].state != RF_ARRIVING)
         return;
-    RF_LOG(hub, WARNING, "round %" PRIu64 " leaves out %s, which says: %.300s",
-           hub->round->number, device->claim.name, decline->reason);
-    rf_hub_decline(hub, seat);
+    rf_error why;
+    rf_error_set(&why, "%.300s", decline->reason);
+    RF_LOG(hub, WARNING, "round %" PRIu64 " leaves out %s, which says: %s",
+           hub->round->number, device->claim.name, why.message);
+    rf_hub_decline(hub, seat, why.message);
 }
 
 static void take_goodbye(rf_hub *hub, const rf_device *device)

@@ -82,6 +82,11 @@ static void conclude(const check *c, rf_status st, const rf_error *why)
         hub->rescan = true;
         RF_LOG(hub, WARNING, "round %" PRIu64 " refuses the update of %s: %s",
                round->number, name, why->message);
+        if (st == RF_EINVAL)
+            rf_hub_tell(hub, (rf_event){.kind = RF_EVENT_MALFORMED,
+                                        .round = round->number,
+                                        .seat = c->seat,
+                                        .why = why->message});
         rf_request_refuse(c->request, st == RF_EINVAL ? 422 : 507, "%s",
                           st == RF_EINVAL
                               ? why->message
