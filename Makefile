@@ -5,6 +5,7 @@
 # make lint     formatting, static analysis, types, and warnings as errors
 # make bench    speed and memory beside the peers; PARTS=NAMES runs only some
 # make accuracy the accuracy table of docs/results.md
+# make bench-attacks, make bench-privacy  those of docs/guard.md and privacy.md
 # make experiments CIFAR=PATH  the studies of docs/experiments.md
 # make bench-ranks  two MPI ranks beside one process
 # make bench-finetune CIFAR=FOLDER PLAYS=FILE  fine-tuning beside FedAvg and LoRA
@@ -33,7 +34,7 @@ LIBS = $(shell pkg-config --libs $(PACKAGES)) -lcsv -lm -pthread
 # must not depend on what the compiler felt like.
 LANGUAGE = -std=c11 -D_GNU_SOURCE $(INCLUDES) $(WARNINGS)
 COMPILE = $(CC) $(LANGUAGE) -ffp-contract=off -fno-math-errno -fPIC -pthread \
-          -MMD -MP $(CPPFLAGS) $(CFLAGS)
+          -ffunction-sections -MMD -MP $(CPPFLAGS) $(CFLAGS)
 LINK = $(CC) $(CFLAGS) $(LDFLAGS)
 
 say = @$(if $(V),,printf '  %-4s %s\n' $(1) $@;)$(if $(V),set -x;) mkdir -p $(@D);
@@ -174,7 +175,7 @@ $(BUILD)/obj/bench/peak.o: COMPILE += -ffp-contract=fast
 $(BUILD)/bench/ledger.so: $(BUILD)/obj/bench/ledger/ledger.o
 	$(call say,LD) $(LINK) -shared $^ -o $@
 
-.PHONY: bench bench-ranks bench-finetune accuracy
+.PHONY: bench bench-ranks bench-finetune bench-attacks bench-privacy accuracy
 bench: $(BUILD)/bench/bench $(BUILD)/bench/ledger.so $(BUILD)/refract examples | setup-data setup-peers
 	@.venv/bin/python -m bench $(BUILD) $(PARTS)
 
@@ -188,6 +189,9 @@ bench-finetune: all | setup-python
 
 accuracy: $(BUILD)/refract | setup-data
 	$< sweep bench/accuracy.yaml --out runs/accuracy --resume
+
+bench-attacks bench-privacy: bench-%: $(BUILD)/refract | setup-data
+	$< sweep bench/$*.yaml --out runs/$* --resume
 
 -include formats/onnx.mk client/sdk.mk backends/mpi/mpi.mk backends/cuda/cuda.mk tests/cuda/double.mk \
          tests/fuzz/fuzz.mk tests/rig/rig.mk tests/soak/soak.mk python/python.mk experiments/experiments.mk

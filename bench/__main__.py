@@ -7,7 +7,7 @@ from pathlib import Path
 
 from bench.figures import report_all
 
-PARTS = ("compare", "simulations", "serving", "memory", "growth")
+PARTS = ("compare", "simulations", "serving", "memory", "growth", "faults")
 
 
 def main(build: str, *parts: str) -> int:

@@ -1,6 +1,7 @@
 # `make accuracy`: the published methods on Fashion-MNIST.
 data: /usr/share/datasets/fashion-mnist
 server-optimizer: none
+guard: 0
 eval-every: 0
 sweep:
   seed: [1, 2, 3]

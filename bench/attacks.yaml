@@ -1,4 +1,4 @@
-# `make run`'s federation with a fifth of its clients hostile: docs/guard.md.
+# `make bench-attacks`: the federation of `make run`, with a fifth of it hostile.
 data: /usr/share/datasets/fashion-mnist
 model: cnn
 partition: "dirichlet:0.1"

@@ -1,10 +1,11 @@
-/* Refract's side of bench/compare.py: sets a model and its shards up on one
- * thread, and then, for each line "WORK TIMES" of input, does that work so many
- * times and prints the seconds that one took. */
+/* Refract's side of bench/compare.py and faults.py: sets a model and its shards
+ * up on one thread, and then, for each line "WORK TIMES" of input, does that
+ * work so many times and prints the seconds that one took. */
 #include <math.h>
 #include <stdio.h>
 #include <string.h>
 
+#include "bench/overhead.h"
 #include "bench/peak.h"
 #include "core/clock.h"
 #include "core/memory.h"
@@ -14,7 +15,7 @@
 #include "server/engine.h"
 #include "spectral/select.h"
 
-enum { CLIENTS = 10, BATCH = 32, CLASSES = 10 };
+enum { CLIENTS = 10, BATCH = 32, CLASSES = 10, TURNS = 41 };
 
 typedef struct {
     rf_backend backend;
@@ -156,17 +157,39 @@ static rf_status peak(fixture *f, rf_error *err)
                : rf_fail(err, RF_ENUMERIC, "the sums are wrong");
 }
 
-static rf_status aggregate(fixture *f, rf_error *err)
+static rf_status fold(fixture *f, bool by_layer, rf_error *err)
 {
     const rf_engine *e = f->engine;
     rf_updates updates = rf_updates_in_memory(f->shards);
     double shares[CLIENTS];
     for (size_t c = 0; c < CLIENTS; c++)
         shares[c] = 1.0 / CLIENTS;
-    return rf_aggregate_fold(&(rf_aggregation){f->model, e->weights, f->plan,
-                                               &updates, e->owned,
-                                               e->owned_count, &f->backend},
-                             RF_FEDHM, shares, err);
+    rf_aggregation a = {f->model, e->weights,     f->plan,    &updates,
+                        e->owned, e->owned_count, &f->backend};
+    return by_layer ? overhead_of_fold(&a, shares, TURNS, err)
+                    : rf_aggregate_fold(&a, RF_FEDHM, shares, err);
+}
+
+static rf_status aggregate(fixture *f, rf_error *err)
+{
+    return fold(f, false, err);
+}
+
+static rf_status checked_fold(fixture *f, rf_error *err)
+{
+    return fold(f, true, err);
+}
+
+static rf_status checked_eval(fixture *f, rf_error *err)
+{
+    return overhead_of_inference(&f->network, f->shards[0], f->data, 0, TURNS,
+                                 err);
+}
+
+static rf_status checked_predict(fixture *f, rf_error *err)
+{
+    return overhead_of_inference(&f->network, f->shards[0], f->data, 1, TURNS,
+                                 err);
 }
 
 static rf_status step(fixture *f, rf_error *err)
@@ -181,11 +204,12 @@ static rf_status step(fixture *f, rf_error *err)
 
 static rf_status obey(fixture *f, char *line, rf_error *err)
 {
-    static const char *const names[] = {"shards",    "sampled-shards", "sample",
-                                        "aggregate", "peak",           "step",
-                                        NULL};
+    static const char *const names[] = {
+        "shards", "sampled-shards", "sample",       "aggregate",       "peak",
+        "step",   "checked-fold",   "checked-eval", "checked-predict", NULL};
     static rf_status (*const works[])(fixture *, rf_error *) = {
-        shards, sampled_shards, sample, aggregate, peak, step};
+        shards, sampled_shards, sample,       aggregate,      peak,
+        step,   checked_fold,   checked_eval, checked_predict};
     int work = rf_word_index(names, strsep(&line, " "));
     if (work < 0 || !line)
         return rf_fail(err, RF_EINVAL,

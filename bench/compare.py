@@ -1,5 +1,6 @@
 """Refract beside PyTorch, taking turns on one core: keep 0.1, 10 clients, batch 32."""
 
+import json
 import os
 import statistics
 import subprocess
@@ -9,6 +10,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -38,6 +40,13 @@ class Refract:
             return float(self._out.readline())
 
         return seconds
+
+    def table(self, work: str) -> Any:
+        """The JSON that a work prints ahead of its seconds."""
+        print(work, 1, file=self._in, flush=True)
+        table = json.loads(self._out.readline())
+        self._out.readline()
+        return table
 
 
 @contextmanager

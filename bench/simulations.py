@@ -38,7 +38,8 @@ SETTING = (
 )
 METHODS = {
     "the same FedAvg": f"--keep 1 --server-optimizer none --lr {recipe.RATE} "
-    f"--momentum {recipe.MOMENTUM} --schedule constant --decay 0 --clip-norm 0",
+    f"--momentum {recipe.MOMENTUM} --schedule constant --decay 0 --clip-norm 0 "
+    "--guard 0 --fault-check off",
     "keep 0.1": "--keep 0.1",
 }
 

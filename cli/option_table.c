@@ -188,7 +188,7 @@ const option option_table[] = {
      as_choice, AT(settings.strategy), .choices = rf_strategy_names},
     {"budget", NULL, "auto", TRAINING | PLAN, 0,
      "how a client's parameters are spread over the layers; auto is spectral "
-     "under truncated, and with a residual but no --init",
+     "under truncated, and with a residual but no --init; uniform with --dp-epsilon",
      as_choice, AT(settings.budget), .choices = rf_budget_names},
     {"budget", NULL, "uniform", SHARD, 0,
      "how a client's parameters are spread over the layers",
@@ -207,16 +207,16 @@ const option option_table[] = {
      "spectrum",
      as_svd, AT(settings.svd)},
     {"aggregate", NULL, "auto", TRAINING | PLAN, 0,
-     "how trained shards become the next model; auto is delta with a residual or "
-     "--dp-epsilon, fedhm if a --strategy is named, else truncated",
+     "how trained shards become the next model; auto is delta with a residual; "
+     "fedhm if a --strategy is named, or with --dp-epsilon delta; else truncated",
      as_choice, AT(settings.rule), .choices = rf_rule_names},
     {"aggregate", NULL, "auto", MERGE, 0,
      "how trained shards become the next model; auto is delta with a residual, "
      "else fedhm",
      as_choice, AT(settings.rule), .choices = merge_rules},
-    {"fade", "F", "0.2", TRAINING, 0,
+    {"fade", "F", "auto", TRAINING, 0,
      "under truncated, how fast a term shrinks if some clients do not hold it; "
-     "1 is as fast as under fedhm",
+     "1 is as fast as under fedhm; auto is 0.2, or 0 with --dp-epsilon",
      as_real, AT(settings.fade), 0, 1},
     {"capacity-weight", "P", "0", FOLDING, 0,
      "weigh each update by its examples times its keep ratio to this power",
@@ -224,7 +224,8 @@ const option option_table[] = {
 
     {"server-optimizer", NULL, "auto", TRAINING, 0,
      "takes each round's change of the trained tensors as a gradient step; auto "
-     "is muon under truncated, and with a residual but no --init",
+     "is muon under truncated, and with a residual but no --init; none with "
+     "--dp-epsilon",
      as_choice, AT(settings.optimizer.kind), .choices = rf_server_optimizer_names},
     {"server-lr", "RATE", "auto", TRAINING, 0,
      "its rate; auto is 3 for muon, 0.01 for fedadam and fedyogi, else 1",

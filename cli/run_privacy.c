@@ -24,8 +24,15 @@ static const char *objection(const options *o)
         bool holds;
         const char *why;
     } cases[] = {
-        {s->rule != RF_DELTA, "--aggregate must be delta, the only rule in "
-                              "which a client adds its own change and no more"},
+        {s->rule != RF_DELTA && s->rule != RF_TRUNCATED,
+         "--aggregate must be delta or truncated, in which a client adds its "
+         "own change and no more"},
+        {s->fade > 0 && s->rule == RF_TRUNCATED,
+         "--fade follows who is in the round"},
+        {s->budget == RF_BUDGET_SPECTRAL &&
+             rf_max(o->fleet.count, o->memory.count) > 1,
+         "with several classes, --budget spectral makes terms by who is in the "
+         "round"},
         {s->capacity_weight > 0,
          "--capacity-weight gives clients unequal weights"},
         {s->guard > 0,
@@ -68,19 +75,18 @@ static rf_status check_run(const workbench *w, rf_error *err)
             return rf_fail(
                 err, RF_EINVAL,
                 "that would void --dp-epsilon: the buffer '%s' holds "
-                "statistics of the "
-                "clients' data; --freeze the buffers, or use GroupNorm",
+                "statistics of the clients' data; --freeze the buffers, or use "
+                "GroupNorm",
                 w->model->tensors[i].name);
     if (s->per_round > s->clients)
-        return rf_fail(err, RF_EINVAL,
-                       "with --dp-epsilon, --clients is the population, of "
-                       "which --per-round "
-                       "are picked on average; it cannot be the fewer");
+        return rf_fail(
+            err, RF_EINVAL,
+            "with --dp-epsilon, --clients is the population, of "
+            "which --per-round are picked on average; it cannot be the fewer");
     if (s->privacy.delta * (double)s->clients >= 1)
         return rf_fail(err, RF_EINVAL,
                        "--dp-delta %g would allow one of %zu clients' data to "
-                       "be published "
-                       "outright; give less than %g",
+                       "be published outright; give less than %g",
                        s->privacy.delta, s->clients, 1 / (double)s->clients);
     return RF_OK;
 }

@@ -27,9 +27,10 @@ rf_status run_resolve_method(options *o, rf_error *err)
     bool own = o->command & (TRAINING | PLAN) && options_is_auto(o, "strategy");
     if (o->command != SHARD)
         RF_TRY(settle(o, "aggregate",
-                      rf_rule_names[frozen || private ? RF_DELTA
-                                    : own             ? RF_TRUNCATED
-                                                      : RF_FEDHM],
+                      rf_rule_names[frozen    ? RF_DELTA
+                                    : own     ? RF_TRUNCATED
+                                    : private ? RF_DELTA
+                                              : RF_FEDHM],
                       err));
     if (o->command != MERGE)
         RF_TRY(settle(
@@ -105,7 +106,8 @@ rf_status run_resolve_budget(options *o, bool has_start, rf_error *err)
                         !has_start && options_is_auto(o, "strategy") &&
                         options_is_auto(o, "aggregate");
     RF_TRY(run_resolve_method(o, err));
-    bool own = o->settings.rule == RF_TRUNCATED || from_scratch;
+    bool own = (o->settings.rule == RF_TRUNCATED || from_scratch) &&
+               !rf_settings_private(&o->settings);
     if (o->command != PLAN)
         RF_TRY(settle(o, "server-optimizer",
                       rf_server_optimizer_names[own ? RF_MUON : RF_PLAIN],
@@ -129,8 +131,9 @@ static rf_status resolve_mischief(options *o, rf_error *err)
 rf_status run_resolve_settings(options *o, bool has_start, rf_error *err)
 {
     RF_TRY(run_resolve_budget(o, has_start, err));
-    RF_TRY(settle_number(o, "guard", rf_settings_private(&o->settings) ? 0 : 3,
-                         err));
+    bool private = rf_settings_private(&o->settings);
+    RF_TRY(settle_number(o, "fade", private ? 0 : 0.2, err));
+    RF_TRY(settle_number(o, "guard", private ? 0 : 3, err));
     if (o->settings.guard > 0 && o->settings.guard < 1)
         return rf_fail(
             err, RF_EINVAL,

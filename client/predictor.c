@@ -121,9 +121,9 @@ rf_status rf_predictor_check(rf_predictor *predictor, rf_fault_check scheme,
         predictor, (rf_fault_policy){scheme, RF_COMPUTE_RATIO}, err);
 }
 
-const rf_fault_counts *rf_predictor_faults(const rf_predictor *predictor)
+const rf_fault_counts *rf_predictor_faults(const rf_predictor *of)
 {
-    return &predictor->faults;
+    return &of->faults;
 }
 
 /* The file may have been replaced, so its weights count only if they are the

@@ -278,8 +278,7 @@ typedef struct {
  * the file. If that does not help, a prediction is RF_EFAULT, and all NaN. */
 RF_API rf_status rf_predictor_check(rf_predictor *predictor,
                                     rf_fault_check scheme, rf_error *err);
-RF_API const rf_fault_counts *
-rf_predictor_faults(const rf_predictor *predictor);
+RF_API const rf_fault_counts *rf_predictor_faults(const rf_predictor *of);
 
 /* Gives each class's probability for one example (height, width, channels).
  * For a model of text the values are places among its classes, and the result

@@ -137,7 +137,12 @@ def test_layers_of_one_side_share_a_call_if_they_can(site, tmp_path, version, ca
 
 def test_a_solver_that_fails_names_the_tensor(site):
     gpu = {"device": "cuda", "under": on_double(bad_info=4), "status": 1}
-    assert "tensor 'c': " in refusal("spectrum", site, **gpu)
+    assert "tensor 'c': " in refusal("spectrum", site, fault_check="off", **gpu)
+
+
+def test_a_solver_that_fails_once_is_asked_again(site):
+    found = refract("spectrum", site, device="cuda", under=on_double(bad_info=4))
+    assert found == refract("spectrum", site, device="cuda", under=on_double())
 
 
 # A singular vector's sign is the solver's choice, and changes nothing but the
@@ -242,6 +247,8 @@ def test_each_process_of_a_job_needs_a_gpu_of_its_own(tmp_path, data, device, wo
 )
 def test_a_failure_on_one_gpu_ends_the_run_and_loses_nothing(tmp_path, data, trouble):
     flags = SMALL | {"data": data, "device": DEVICES[2], "rounds": 4}
+    if "bad_info" in trouble:  # or the solver would be asked again
+        flags["fault_check"] = "off"
     refract("simulate", out=tmp_path / "clean", under=on_double(), **flags)
     refusal(
         "simulate", out=tmp_path / "run", under=on_double(**trouble), status=1, **flags

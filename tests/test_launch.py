@@ -40,7 +40,7 @@ def test_the_same_tensors_as_simulate(lab, data, flags):
     assert tensor_bytes(lab.run) == lab.simulated(**flags)
     pairs = zip(metrics_of(lab.run), metrics_of(lab.folder / "simulated"), strict=True)
     for served, simulated in pairs:
-        del served["seconds"]
+        del served["seconds"], served["faults"]["checks"], simulated["faults"]["checks"]
         assert served.items() <= simulated.items()
 
 

@@ -100,6 +100,21 @@ def test_the_noise_on_every_coordinate_has_the_stated_variance(lab):
     assert not change["norm.running_mean"].any()
 
 
+def test_the_cut_is_the_same_whoever_answers(lab):
+    flags = SERVED | {"aggregate": "truncated", "keep": "0.1,0.5", "clients": 2}
+    flags |= {"dp_epsilon": 9, "dp_noise": 3, "dp_clip": 1e-7}
+    layers = []
+    for absent in "weak", "strong":
+        server = lab.serve_checkpoint(absent, **flags)
+        (weak,), (strong,) = enrol(server, "a", keep=0.1), enrol(server, "b", keep=0.5)
+        weak.work(examples=int(absent != "weak"))
+        strong.work(examples=int(absent != "strong"))
+        server.reaches(rounds_done=1)
+        layers.append(tensors(server.run)["mid.weight"])
+    assert np.allclose(*layers, atol=1e-5)
+    assert np.linalg.matrix_rank(layers[0], tol=1e-4) == 20
+
+
 def test_devices_learn_nothing_of_a_round_but_the_model(lab):
     server = lab.serve_checkpoint(clients=2, rounds=2, dp_epsilon=4, **SERVED)
     a, b = enrol(server, "ab")
@@ -118,6 +133,7 @@ def test_devices_learn_nothing_of_a_round_but_the_model(lab):
 
 def test_real_devices_go_through_rounds_that_pick_nobody(lab, data):
     flags = PRIVATE | {"data": data, "clients": 3, "per_round": 1, "rounds": 60}
+    del flags["partition"]
     server = lab.serve(**flags)
     all_end(*lab.parts(server, data, 3), server)
     turnout = [record["clients"] for record in metrics_of(lab.run)]
@@ -155,7 +171,8 @@ def test_a_lost_or_edited_ledger_is_refused(tmp_path, data):
     ("command", "flags", "words"),
     [
         ("simulate", {"aggregate": "fedhm"}, "--aggregate must be delta"),
-        ("simulate", {"aggregate": "truncated"}, "--aggregate must be delta"),
+        ("simulate", {"fade": 0.2}, "--fade follows"),
+        ("simulate", {"budget": "spectral", "keep": "0.1,0.3"}, "several classes"),
         ("simulate", {"capacity_weight": 1}, "unequal weights"),
         ("simulate", {"guard": 3}, "--guard takes its bound"),
         ("simulate", {"svd": "randomized:0.5"}, "randomized"),

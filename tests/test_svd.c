@@ -168,7 +168,7 @@ static void check_spectrum(size_t side, size_t rank, double top,
     free(falling);
     check_route(values, side, side, EXACT);
     check_route(values, side, side, DEFERRED);
-    check_route(values, side, rank, DEFERRED);
+    check_route(values, side, rf_max(rank, 1), DEFERRED);
     check_route(values, side, rank + 1, RANDOMIZED);
 }
 

@@ -21,6 +21,7 @@ capacity-weight: 0
 eval-every: 50
 keep: 1
 aggregate: fedhm
+guard: 0
 sweep:
   seed: [1, 2, 3]
   model-size:

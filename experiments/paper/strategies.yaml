@@ -20,6 +20,7 @@ server-optimizer: none
 capacity-weight: 0
 eval-every: 50
 record: cut,spectrum,alignment
+guard: 0
 sweep:
   seed: [1, 2, 3]
   keep: ["0.1", "0.2", "0.2:60,0.4:40"]

@@ -20,6 +20,7 @@ server-optimizer: none
 capacity-weight: 0
 eval-every: 50
 record: cut
+guard: 0
 sweep:
   seed: [1, 2, 3]
   variant:

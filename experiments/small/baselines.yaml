@@ -4,6 +4,7 @@ eval-every: 15
 keep: 1
 server-optimizer: none
 lr: 0.1
+guard: 0
 sweep:
   seed: [1, 2]
   model-size:

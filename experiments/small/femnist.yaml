@@ -1,6 +1,7 @@
 # The defaults as they are, on FEMNIST by writer.
 partition: natural
 eval-every: 0
+guard: 0
 sweep:
   seed: [1, 2, 3]
   method:

@@ -2,6 +2,7 @@
 rounds: 400
 eval-every: 50
 record: cut,spectrum
+guard: 0
 sweep:
   seed: [1]
   method:

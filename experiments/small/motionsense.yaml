@@ -3,6 +3,7 @@ window: 128
 partition: natural
 test-owners: 0.25
 eval-every: 0
+guard: 0
 sweep:
   seed: [1, 2, 3]
   method:

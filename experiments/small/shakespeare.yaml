@@ -2,6 +2,7 @@
 partition: natural
 test-owners: 0.1
 eval-every: 0
+guard: 0
 sweep:
   seed: [1]
   method:

@@ -2,6 +2,7 @@
 rounds: 60
 eval-every: 0
 record: cut
+guard: 0
 sweep:
   seed: [1, 2]
   fleet:

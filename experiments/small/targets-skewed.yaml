@@ -2,6 +2,7 @@
 partition: "dirichlet:0.1"
 eval-every: 0
 record: cut
+guard: 0
 sweep:
   seed: [1, 2, 3]
   side:

@@ -3,6 +3,7 @@
 partition: "dirichlet:1"
 eval-every: 0
 record: cut
+guard: 0
 sweep:
   seed: [1, 2, 3]
   side:

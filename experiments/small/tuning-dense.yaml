@@ -3,6 +3,7 @@ partition: "dirichlet:1"
 validation: 0.1
 eval-every: 0
 server-optimizer: muon
+guard: 0
 sweep:
   seed: [0]
   side:

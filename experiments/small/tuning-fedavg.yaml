@@ -4,6 +4,7 @@ validation: 0.1
 eval-every: 0
 keep: 1
 server-optimizer: none
+guard: 0
 sweep:
   seed: [0]
   side:

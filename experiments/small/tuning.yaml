@@ -2,6 +2,7 @@
 # Choose by validation accuracy.
 validation: 0.1
 eval-every: 0
+guard: 0
 sweep:
   seed: [0]
   partition: ["dirichlet:1", "dirichlet:0.1"]

@@ -166,7 +166,7 @@ class Server(Process):
 
     def figures(self):
         lines = self.ask("GET", "/metrics", self.token).ok().decode().splitlines()
-        pairs = (line.split() for line in lines if not line.startswith("#"))
+        pairs = (line.rsplit(" ", 1) for line in lines if not line.startswith("#"))
         return {name.removeprefix("refract_"): float(x) for name, x in pairs}
 
     def devices(self):
