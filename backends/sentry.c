@@ -17,8 +17,38 @@ void rf_sentry_confirm(rf_sentry *sentry, const char *name)
         snprintf(sentry->first, sizeof sentry->first, "%s", name);
 }
 
+void rf_sentry_rest(rf_sentry *sentry)
+{
+    for (size_t i = 0; i < RF_SENTRY_SPARES; i++)
+        free(atomic_exchange(&sentry->spares[i], NULL));
+}
+
+static bool suits_a_spare(size_t floats)
+{
+    return floats > MOST_KEPT_FLOATS / 8 && floats <= MOST_KEPT_FLOATS;
+}
+
+static float *borrow(rf_sentry *sentry, size_t floats)
+{
+    if (!suits_a_spare(floats))
+        return rf_malloc(floats, sizeof(float));
+    float *room = NULL;
+    for (size_t i = 0; !room && i < RF_SENTRY_SPARES; i++)
+        room = atomic_exchange(&sentry->spares[i], NULL);
+    return room ? room : rf_malloc(MOST_KEPT_FLOATS, sizeof(float));
+}
+
+static void give_back(rf_sentry *sentry, float *room, size_t floats)
+{
+    for (size_t i = 0; room && suits_a_spare(floats) && i < RF_SENTRY_SPARES;
+         i++)
+        room = atomic_exchange(&sentry->spares[i], room);
+    free(room);
+}
+
 rf_fault_counts rf_sentry_collect(rf_sentry *sentry)
 {
+    rf_sentry_rest(sentry);
     rf_fault_counts counts = {atomic_exchange(&sentry->checks, 0),
                               atomic_exchange(&sentry->suspects, 0),
                               atomic_exchange(&sentry->confirmed, 0)};
@@ -69,6 +99,7 @@ typedef struct {
     rf_sums expected; /* by row */
     double *actual;
     float *old; /* c as it was, if it is added to */
+    size_t old_floats;
     rf_finding finding;
 } audit;
 
@@ -89,7 +120,8 @@ static rf_status open_audit(audit *a, size_t rows, rf_error *err)
     const rf_product *p = a->product;
     double *room = rf_malloc(2 * p->k + 3 * rows, sizeof *room);
     a->of_b.sum = room;
-    a->old = rf_malloc(p->beta != 0 ? rows * p->n : 0, sizeof *a->old);
+    a->old_floats = p->beta != 0 ? rows * p->n : 0;
+    a->old = borrow(a->backend->sentry, a->old_floats);
     if (!room || !a->old)
         return rf_fail_nomem(err);
     a->of_b.size = room + p->k;
@@ -101,7 +133,7 @@ static rf_status open_audit(audit *a, size_t rows, rf_error *err)
 static void close_audit(audit *a)
 {
     free(a->of_b.sum);
-    free(a->old);
+    give_back(a->backend->sentry, a->old, a->old_floats);
 }
 
 static void sum_b(audit *a)

@@ -14,7 +14,7 @@ from bench.figures import Figure, median_of
 from bench.simulations import served_round
 
 SCHEMES = ("global", "tiled", "auto")
-ROUND_TURNS = 9
+ROUND_TURNS = 15
 
 Layer = dict[str, Any]
 

@@ -132,6 +132,7 @@ rf_status overhead_of_inference(const rf_network *network,
 typedef struct {
     const rf_aggregation *a;
     const double *shares;
+    rf_sentry sentry;
 } folding;
 
 static const char *describe_tensor(rf_sides *out, void *context, size_t index)
@@ -149,11 +150,11 @@ static const char *describe_tensor(rf_sides *out, void *context, size_t index)
 static rf_status fold_tensor(void *context, size_t index, rf_fault_check scheme,
                              rf_error *err)
 {
-    const folding *f = context;
-    rf_sentry sentry = {policy_of(scheme)};
+    folding *f = context;
+    f->sentry.policy = policy_of(scheme);
     rf_aggregation one = *f->a;
     rf_backend backend = *one.backend;
-    backend.sentry = scheme == RF_CHECK_OFF ? NULL : &sentry;
+    backend.sentry = scheme == RF_CHECK_OFF ? NULL : &f->sentry;
     one.backend = &backend;
     one.layers += index;
     one.layer_count = 1;
@@ -163,7 +164,10 @@ static rf_status fold_tensor(void *context, size_t index, rf_fault_check scheme,
 rf_status overhead_of_fold(const rf_aggregation *a, const double *shares,
                            size_t turns, rf_error *err)
 {
-    return tabulate(&(subject){a->layer_count, &(folding){a, shares},
-                               describe_tensor, fold_tensor},
-                    turns, err);
+    folding f = {a, shares};
+    rf_status st =
+        tabulate(&(subject){a->layer_count, &f, describe_tensor, fold_tensor},
+                 turns, err);
+    rf_sentry_rest(&f.sentry);
+    return st;
 }

@@ -224,6 +224,7 @@ static void unequip(hand *h)
         h->nccl.close(&h->nccl);
     if (h->backend.close)
         h->backend.close(&h->backend);
+    rf_sentry_rest(&h->sentry);
     rf_pool_destroy(h->pool);
 }
 

@@ -90,5 +90,6 @@ saboteur *saboteur_create(saboteur_kind kind, rf_fault_check scheme)
 
 void saboteur_destroy(saboteur *s)
 {
+    rf_sentry_rest(&s->sentry);
     free(s);
 }
