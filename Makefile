@@ -85,7 +85,7 @@ DEVICE := $(call objects,core/*.c nn/*.c nn/kernels/*.c client/*.c $(DEVICE_FORM
           $(foreach isa,$(ISAS),$(call vector_objects,$(isa)))
 SERVER := $(filter-out $(DEVICE),$(call objects,formats/*.c backends/*.c \
           spectral/*.c sampling/*.c aggregation/*.c transport/*.c \
-          server/*.c server/*/*.c))
+          certify/*.c certify/*/*.c server/*.c server/*/*.c))
 ARCHIVES := $(BUILD)/librefract-server.a $(BUILD)/librefract.a
 
 .PHONY: all
@@ -103,6 +103,9 @@ $(BUILD)/obj/%.o: %.c Makefile $(MESSAGES)
 
 # No result depends on these sums, which only check others.
 $(BUILD)/obj/core/sums.o: COMPILE += -ffp-contract=fast
+
+# Its loops say which sums may be reordered, and read no exception flags.
+$(BUILD)/obj/certify/%.o: COMPILE += -fopenmp-simd -fno-trapping-math
 
 $(BUILD)/obj/nn/builtin.o: $(wildcard nn/models/*.yaml)
 
@@ -144,7 +147,8 @@ sanitize:
 
 C_FOLDERS := core backends backends/mpi formats nn nn/kernels nn/kernels/vector spectral \
              sampling aggregation transport include client client/examples server \
-             server/engine server/http server/onnx cli tests tests/support tests/fuzz \
+             server/engine server/http server/onnx certify certify/onnx certify/rules \
+             cli tests tests/support tests/fuzz \
              tests/rig bench bench/ledger
 C_FILES := $(wildcard $(C_FOLDERS:%=%/*.c))
 H_FILES := $(wildcard $(C_FOLDERS:%=%/*.h))

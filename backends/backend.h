@@ -112,8 +112,11 @@ rf_backend rf_backend_reference(rf_pool *pool);
 /* OpenBLAS and LAPACK, in place, with one BLAS thread for each layer. */
 rf_backend rf_backend_openblas(rf_pool *pool);
 
-/* Sets the lower triangle of g (n, n) to x x^T for x (n, k), or adds that. It
- * takes one thread, once rf_backend_openblas has been called. */
+/* From then on every call of BLAS stays on its caller's thread. The back end
+ * does this itself. */
+void rf_openblas_take_one_thread(void);
+
+/* Sets the lower triangle of g (n, n) to x x^T for x (n, k), or adds that. */
 void rf_openblas_gram(double *g, const double *x, size_t n, size_t k,
                       bool accumulate);
 

@@ -47,8 +47,8 @@ rf_status rf_ranks_move(const rf_collectives *ranks, void *bytes, size_t count,
     return RF_OK;
 }
 
-rf_status rf_ranks_maximum(const rf_collectives *ranks, double *values,
-                           size_t count, rf_error *err)
+static rf_status reduce(const rf_collectives *ranks, double *values,
+                        size_t count, bool adding, rf_error *err)
 {
     double theirs[512];
     for (size_t first = 0; first < count; first += RF_COUNT(theirs)) {
@@ -59,11 +59,24 @@ rf_status rf_ranks_maximum(const rf_collectives *ranks, double *values,
             RF_TRY(rf_ranks_move(ranks, leads ? theirs : mine,
                                  step * sizeof *mine, from, RF_LEADER, err));
             for (size_t i = 0; leads && i < step; i++)
-                mine[i] = fmax(mine[i], theirs[i]);
+                mine[i] =
+                    adding ? mine[i] + theirs[i] : fmax(mine[i], theirs[i]);
         }
     }
     return ranks->broadcast(ranks, values, count * sizeof *values, RF_LEADER,
                             err);
+}
+
+rf_status rf_ranks_maximum(const rf_collectives *ranks, double *values,
+                           size_t count, rf_error *err)
+{
+    return reduce(ranks, values, count, false, err);
+}
+
+rf_status rf_ranks_sum(const rf_collectives *ranks, double *values,
+                       size_t count, rf_error *err)
+{
+    return reduce(ranks, values, count, true, err);
 }
 
 rf_status rf_ranks_meet(const rf_collectives *ranks, rf_error *err)

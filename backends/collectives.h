@@ -64,6 +64,11 @@ rf_status rf_ranks_maximum(const rf_collectives *ranks, double *values,
                            size_t count, rf_error *err);
 rf_status rf_ranks_meet(const rf_collectives *ranks, rf_error *err);
 
+/* Gives every rank the same bits of each sum, taken in the order of the ranks.
+ */
+rf_status rf_ranks_sum(const rf_collectives *ranks, double *values,
+                       size_t count, rf_error *err);
+
 typedef struct {
     size_t layer;
     double cost;

@@ -92,9 +92,14 @@ static rf_status orthogonalize(const rf_backend *self,
     return rf_pool_run(self->pool, count, orthogonalize_one, jobs, err);
 }
 
-rf_backend rf_backend_openblas(rf_pool *pool)
+void rf_openblas_take_one_thread(void)
 {
     openblas_set_num_threads(1);
+}
+
+rf_backend rf_backend_openblas(rf_pool *pool)
+{
+    rf_openblas_take_one_thread();
     rf_backend backend = rf_backend_reference(pool);
     backend.name = "openblas";
     backend.buffer_create = buffer_create;

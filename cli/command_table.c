@@ -135,6 +135,18 @@ const command command_table[] = {
      "written whole.",
      {"runs/a --keep 0.1 --out small.safetensors",
       "runs/a --keep 0.1 --out small.onnx"}},
+    {"certify",
+     CERTIFY,
+     run_certify,
+     "MODEL [RUN.yaml]",
+     "prove that small changes to an input cannot change the answer",
+     "Each example comes back proved (unsat), broken by an input that the real "
+     "forward pass confirms (sat), or unknown. With --vnnlib it settles that "
+     "property instead. Under mpirun the ranks share the work, and each reads "
+     "the files.",
+     {"runs/a --data " FASHION " --eps 2/255 --examples 100",
+      "runs/a --data photos --eps 0.01 --keep 0.1 --method bab --out proofs",
+      "--onnx net.onnx --vnnlib property.vnnlib --timeout 60s --json"}},
     {"spectrum",
      SPECTRUM,
      run_spectrum,

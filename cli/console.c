@@ -148,6 +148,22 @@ progress progress_start(uint64_t rounds_done, uint64_t rounds,
                       .among_others = among_others};
 }
 
+static char *finish_with_time(rf_text *text, const progress *p, uint64_t done,
+                              double now_s)
+{
+    double left_s = ceil((now_s - p->started_s) * (double)(p->last - done) /
+                         (double)(done - p->first));
+    if (left_s >= 3600)
+        rf_text_append(text, "  %.0fh %02.0fm left", floor(left_s / 3600),
+                       floor(fmod(left_s, 3600) / 60));
+    else if (left_s >= 60)
+        rf_text_append(text, "  %.0fm %02.0fs left", floor(left_s / 60),
+                       fmod(left_s, 60));
+    else if (left_s > 0)
+        rf_text_append(text, "  %.0fs left", left_s);
+    return rf_text_finish(text);
+}
+
 static char *describe(const progress *p, const rf_metrics *m, double now_s)
 {
     rf_text text = {0};
@@ -161,17 +177,7 @@ static char *describe(const progress *p, const rf_metrics *m, double now_s)
     else if (p->score.examples)
         rf_text_append(&text, "  accuracy %.1f%%", 100 * p->score.accuracy);
 
-    double left_s = ceil((now_s - p->started_s) * (double)(p->last - m->round) /
-                         (double)(m->round - p->first));
-    if (left_s >= 3600)
-        rf_text_append(&text, "  %.0fh %02.0fm left", floor(left_s / 3600),
-                       floor(fmod(left_s, 3600) / 60));
-    else if (left_s >= 60)
-        rf_text_append(&text, "  %.0fm %02.0fs left", floor(left_s / 60),
-                       fmod(left_s, 60));
-    else if (left_s > 0)
-        rf_text_append(&text, "  %.0fs left", left_s);
-    return rf_text_finish(&text);
+    return finish_with_time(&text, p, m->round, now_s);
 }
 
 /* Never wraps, or the next carriage return would leave a line behind. */
@@ -202,27 +208,51 @@ static void draw_bar(const char *status, double done)
     bar_columns = columns;
 }
 
+static bool has_bar(const progress *p)
+{
+    return on_terminal() && !p->among_others;
+}
+
+static bool is_due(const progress *p, uint64_t done, double now_s)
+{
+    return done == p->last || now_s - p->shown_s >= (has_bar(p)        ? 0.1
+                                                     : p->among_others ? 1
+                                                                       : 10);
+}
+
+/* Takes the text over. */
+static void show(progress *p, char *status, uint64_t done, double now_s)
+{
+    p->shown_s = now_s;
+    if (status && has_bar(p) && done < p->last)
+        draw_bar(status, (double)done / (double)p->last);
+    else if (status)
+        console_note("%s", status);
+    free(status);
+}
+
 void progress_show(progress *p, const rf_metrics *metrics)
 {
     rf_evaluation score = metrics->test.examples         ? metrics->test
                           : metrics->validation.examples ? metrics->validation
                                                          : metrics->holdout;
-    bool scored = score.examples > 0, bar = on_terminal() && !p->among_others;
-    if (scored)
+    if (score.examples)
         p->score = score;
-    bool finished = metrics->round == p->last;
     double now_s = rf_clock_seconds();
-    if (!scored && !finished &&
-        now_s - p->shown_s < (bar               ? 0.1
-                              : p->among_others ? 1
-                                                : 10))
-        return;
-    p->shown_s = now_s;
+    if (score.examples || is_due(p, metrics->round, now_s))
+        show(p, describe(p, metrics, now_s), metrics->round, now_s);
+}
 
-    char *status = describe(p, metrics, now_s);
-    if (status && bar && !finished)
-        draw_bar(status, (double)metrics->round / (double)p->last);
-    else if (status)
-        console_note("%s", status);
-    free(status);
+void progress_count(progress *p, uint64_t done, const char *format, ...)
+{
+    double now_s = rf_clock_seconds();
+    if (!is_due(p, done, now_s))
+        return;
+    rf_text text = {0};
+    va_list args;
+    va_start(args, format);
+    rf_text_append(&text, "%" PRIu64 "/%" PRIu64 "%s", done, p->last,
+                   line_of(format, args).text);
+    va_end(args);
+    show(p, finish_with_time(&text, p, done, now_s), done, now_s);
 }

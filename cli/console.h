@@ -39,4 +39,8 @@ progress progress_start(uint64_t rounds_done, uint64_t rounds,
                         bool among_others);
 void progress_show(progress *p, const rf_metrics *metrics);
 
+/* The same for things other than rounds. */
+void progress_count(progress *p, uint64_t done, const char *format, ...)
+    RF_PRINTF(3, 4);
+
 #endif

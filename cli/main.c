@@ -44,16 +44,31 @@ static rf_status help(const char *topic, rf_error *err)
 static rf_status join(workbench *w, const command *c, char **argv,
                       rf_error *err)
 {
-    if (!(c->id & TRAINING))
-        return workbench_join(w, NULL, err);
+    if (!(c->id & (TRAINING | CERTIFY)))
+        return workbench_join(w, NULL, false, err);
     rf_text text = {0};
     while (*++argv)
         rf_text_append(&text, "%s\n", *argv);
     char *purpose = rf_text_finish(&text);
-    rf_status st =
-        purpose ? workbench_join(w, purpose, err) : rf_fail_nomem(err);
+    rf_status st = purpose ? workbench_join(w, purpose, c->id == CERTIFY, err)
+                           : rf_fail_nomem(err);
     free(purpose);
     return st;
+}
+
+static rf_status perform(workbench *w, const command *c, int argc, char **argv,
+                         rf_error *err)
+{
+    RF_TRY(options_read(&w->options, c->id, argc - 2, argv + 2, err));
+    if (!w->options.resume) /* or the run itself may supply them */
+        RF_TRY(options_check_required(&w->options, err));
+    RF_TRY(workbench_start(w, err));
+    RF_TRY(c->run(w, err));
+    return workbench_collect_faults(&(rf_fault_counts){0}, w, err);
+}
+
+static void stay_silent(rf_log_level level, const char *line, void *context)
+{
 }
 
 static rf_status dispatch(workbench *w, int argc, char **argv, rf_error *err)
@@ -84,12 +99,15 @@ static rf_status dispatch(workbench *w, int argc, char **argv, rf_error *err)
         catch_interruptions(NULL);
         return rf_crew_follow(w->crew, err);
     }
-    RF_TRY(options_read(&w->options, c->id, argc - 2, argv + 2, err));
-    if (!w->options.resume) /* or the run itself may supply them */
-        RF_TRY(options_check_required(&w->options, err));
-    RF_TRY(workbench_start(w, err));
-    RF_TRY(c->run(w, err));
-    return workbench_collect_faults(&(rf_fault_counts){0}, w, err);
+    if (!w->peers)
+        return perform(w, c, argc, argv, err);
+
+    bool leads = rf_crew_leads(w->peers);
+    if (!leads)
+        console_divert(stay_silent);
+    const rf_collectives *ranks = rf_crew_ranks(w->peers);
+    RF_TRY(ranks->settle(ranks, perform(w, c, argc, argv, err), err));
+    return leads ? RF_OK : rf_crew_follow(w->peers, err);
 }
 
 int main(int argc, char **argv)
@@ -104,7 +122,8 @@ int main(int argc, char **argv)
     if (st == RF_OK && (fflush(stdout) != 0 || ferror(stdout)))
         st = rf_fail_errno(&err, "write", "the standard output");
     /* The leader speaks for a job, and does so before the others may exit. */
-    if (st != RF_OK && (!w.crew || rf_crew_leads(w.crew) || st == RF_ENETWORK))
+    const rf_crew *job = w.peers ? w.peers : w.crew;
+    if (st != RF_OK && (!job || rf_crew_leads(job) || st == RF_ENETWORK))
         console_error(&err);
     workbench_clear(&w);
     return st == RF_OK ? 0 : st == RF_EINVAL || st == RF_EREFUSED ? 2 : 1;

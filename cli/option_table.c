@@ -3,11 +3,12 @@
 #include "nn/program.h"
 
 #define AT(field) offsetof(options, field)
-#define SELECTING (TRAINING | EVAL | PREDICT | EXPORT | SPECTRUM | SHARD)
+#define SELECTING \
+    (TRAINING | EVAL | PREDICT | CERTIFY | EXPORT | SPECTRUM | SHARD)
 #define DEALING (TRAINING | SHARD)
 #define FOLDING (TRAINING | MERGE)
 #define PARTING (SIMULATE | LAUNCH | CLIENT)
-#define READING (TRAINING | CLIENT | EVAL | DATA | PREDICT | PLAN)
+#define READING (TRAINING | CLIENT | EVAL | CERTIFY | DATA | PREDICT | PLAN)
 #define COMPUTING (SELECTING | MERGE | CLIENT | DOCTOR | DATA | PLAN)
 
 /* clang-format off */
@@ -22,7 +23,7 @@ const option option_table[] = {
     {"data", "PATH", NULL, PARTING, IS_PATH | REQUIRED | MAY_CHANGE,
      "the training data: a file, a folder or an archive",
      as_text, AT(data)},
-    {"data", "PATH", NULL, EVAL, IS_PATH,
+    {"data", "PATH", NULL, EVAL | CERTIFY, IS_PATH,
      "the examples to score; of a folder with both sets, the test set",
      as_text, AT(data)},
     {"data", "PATH", NULL, DATA, IS_PATH,
@@ -31,10 +32,10 @@ const option option_table[] = {
     {"data", "PATH", NULL, PLAN, IS_PATH,
      "data from which to take the shape and the classes",
      as_text, AT(data)},
-    {"test", "PATH", NULL, TRAINING | EVAL | DATA, IS_PATH | MAY_CHANGE,
+    {"test", "PATH", NULL, TRAINING | EVAL | CERTIFY | DATA, IS_PATH | MAY_CHANGE,
      "the test set, if it is not found beside the data",
      as_text, AT(test)},
-    {"test-owners", "WHO", NULL, READING & ~(PREDICT | PLAN), IS_LIST,
+    {"test-owners", "WHO", NULL, READING & ~(PREDICT | PLAN | CERTIFY), IS_LIST,
      "hold these owners out as the test set: their names, or a share such as "
      "0.25, which --seed picks",
      as_text, AT(test_owners)},
@@ -54,7 +55,7 @@ const option option_table[] = {
     {"stride", "N", NULL, READING, 0,
      "the rows or characters from one window's start to the next",
      as_count, AT(stride), 1, 1e9},
-    {"input", "CxHxW", "auto", READING & ~PREDICT, 0,
+    {"input", "CxHxW", "auto", READING & ~(PREDICT | CERTIFY), 0,
      "the shape of an example; images are stretched to it",
      as_extent, AT(input)},
     {"classes", "NAMES", NULL, TRAINING | DATA | PLAN, IS_LIST,
@@ -139,7 +140,7 @@ const option option_table[] = {
      "the share of each layer's terms that a client holds, or a fleet such as "
      "0.1:60,0.4:40; 1 sends whole layers",
      as_fleet, AT(fleet)},
-    {"keep", "RATIO", "1", EVAL | PREDICT, FLAG_ONLY,
+    {"keep", "RATIO", "1", EVAL | PREDICT | CERTIFY, FLAG_ONLY,
      "use the model cut to this share of its largest terms",
      as_fleet, AT(fleet)},
     {"keep", "RATIO", "1", EXPORT, IS_LIST,
@@ -193,7 +194,7 @@ const option option_table[] = {
     {"budget", NULL, "uniform", SHARD, 0,
      "how a client's parameters are spread over the layers",
      as_choice, AT(settings.budget), .choices = rf_budget_names},
-    {"budget", NULL, "auto", EVAL | PREDICT | EXPORT, 0,
+    {"budget", NULL, "auto", EVAL | PREDICT | CERTIFY | EXPORT, 0,
      "how --keep is spread over the layers; auto is as the model was trained",
      as_choice, AT(settings.budget), .choices = rf_budget_names},
     {"sampler", NULL, "conditional-poisson", DEALING, 0,
@@ -321,7 +322,7 @@ const option option_table[] = {
     {"augment", NULL, "none", TRAINING, 0,
      "flip-crop mirrors and shifts the training images at random",
      as_choice, AT(settings.recipe.augment), .choices = rf_augment_names},
-    {"seed", "N", "1", DEALING | CLIENT | EVAL | DATA, 0,
+    {"seed", "N", "1", DEALING | CLIENT | EVAL | CERTIFY | DATA, 0,
      "decides every random choice",
      as_seed, AT(settings.seed)},
     {"round", "N", "1", SHARD, 0,
@@ -435,6 +436,44 @@ const option option_table[] = {
     {"top", "K", "3", PREDICT, FLAG_ONLY,
      "how many of the likeliest classes to show",
      as_count, AT(top), 1, RF_MAX_CLASSES},
+
+    {"eps", "RADIUS", NULL, CERTIFY, 0,
+     "how far each value of an example may move, before its scaling; bytes count "
+     "from 0 to 1, so 2/255 is two levels",
+     as_fraction, AT(radius), 0, 1e30},
+    {"examples", "N", NULL, CERTIFY, 0,
+     "take only the first N",
+     as_count, AT(examples), 1, 1e9},
+    {"onnx", "FILE", NULL, CERTIFY, IS_PATH | FLAG_ONLY,
+     "a network, in place of MODEL",
+     as_text, AT(onnx)},
+    {"vnnlib", "FILE", NULL, CERTIFY, IS_PATH,
+     "what is unsafe, in place of --data and --eps",
+     as_text, AT(vnnlib)},
+    {"method", NULL, "auto", CERTIFY, 0,
+     "from the quickest to the strongest; auto is bab for --vnnlib, else alpha",
+     as_choice, AT(verify.proof), .choices = rf_proof_names},
+    {"timeout", "TIME", "60s", CERTIFY, 0,
+     "for each example, or for the property; 0 for none",
+     as_time, AT(verify.timeout_ms)},
+    {"attack-steps", "N", "30", CERTIFY, 0,
+     "of each gradient search for a counterexample; 0 for no search",
+     as_count, AT(verify.attack_steps), 0, 1e4},
+    {"arithmetic", NULL, "float32", CERTIFY, 0,
+     "whether a proof allows for a device's rounding",
+     as_choice, AT(verify.arithmetic), .choices = rf_arithmetic_names},
+    {"split", NULL, "rows", CERTIFY, 0,
+     "what MPI ranks share out: the work; that and the weights; or hidden units",
+     as_choice, AT(split), .choices = rf_split_names},
+    {"bounds", NULL, "false", CERTIFY, 0,
+     "give the outputs' bounds over the box of --vnnlib, and no verdict",
+     as_switch, AT(show_bounds)},
+    {"plain-crown", NULL, "false", CERTIFY, 0,
+     "do not intersect CROWN's bounds with intervals, to compare with other tools",
+     as_switch, AT(verify.plain)},
+    {"out", "FOLDER", NULL, CERTIFY, FLAG_ONLY,
+     "where to put certificate.json and counterexamples.npy",
+     as_text, AT(out)},
 
     {"sent", "FOLDER", NULL, MERGE, IS_PATH | REQUIRED,
      "the shards as `refract shard` wrote them",

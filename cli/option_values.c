@@ -64,6 +64,22 @@ rf_status as_real(void *field, const option *row, const char *text,
     return RF_OK;
 }
 
+/* Such as 2/255, or a plain number. */
+rf_status as_fraction(void *field, const option *row, const char *text,
+                      rf_error *err)
+{
+    rf_strings parts = {0};
+    double over = 0, under = 1;
+    rf_status st = rf_strings_split(&parts, text, '/', err);
+    bool divides = st == RF_OK && parts.count == 2 &&
+                   rf_parse_real(&over, parts.items[0]) &&
+                   rf_parse_real(&under, parts.items[1]) && under > 0;
+    rf_strings_clear(&parts);
+    RF_TRY(st);
+    return as_real(field, row,
+                   divides ? rf_decimal_of(over / under).text : text, err);
+}
+
 rf_status as_choice(void *field, const option *row, const char *text,
                     rf_error *err)
 {

@@ -5,8 +5,8 @@
 
 #include "cli/options.h"
 
-parse_fn as_text, as_switch, as_seed, as_count, as_real, as_choice, as_probes,
-    as_svd, as_fleet, as_partition, as_scaling, as_extent, as_address, as_url,
-    as_part, as_time, as_size, as_budgets, as_processors;
+parse_fn as_text, as_switch, as_seed, as_count, as_real, as_fraction, as_choice,
+    as_probes, as_svd, as_fleet, as_partition, as_scaling, as_extent,
+    as_address, as_url, as_part, as_time, as_size, as_budgets, as_processors;
 
 #endif

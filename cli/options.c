@@ -173,7 +173,7 @@ rf_status options_read(options *o, unsigned command, int argc, char **argv,
         else
             RF_TRY(read_flag(o, &at, argc, argv, err));
 
-    if (takes_checkpoint(o) && !o->checkpoint)
+    if (takes_checkpoint(o) && !o->checkpoint && !o->onnx)
         return rf_fail(
             err, RF_EINVAL, "%s",
             command & OPERATING

@@ -3,6 +3,7 @@
 #ifndef RF_CLI_OPTIONS_H
 #define RF_CLI_OPTIONS_H
 
+#include "certify/verify.h"
 #include "formats/partition.h"
 #include "server/crew.h"
 #include "server/http/serve.h"
@@ -26,13 +27,14 @@ enum {
     PREDICT = 1 << 14,
     SWEEP = 1 << 15,
     PLAN = 1 << 16,
+    CERTIFY = 1 << 17,
 
     SERVING = SERVE | LAUNCH,
     TRAINING = SIMULATE | SERVING,
     OPERATING = STATUS | INVITE | DEVICES,
 };
 
-#define MAX_OPTIONS 224
+#define MAX_OPTIONS 256
 
 /* Where a value came from; a later source wins over an earlier. */
 typedef enum {
@@ -92,6 +94,13 @@ typedef struct {
     rf_client_options client;
     const char *token_file;
     data_part part;
+
+    const char *onnx, *vnnlib;
+    double radius;
+    size_t examples;
+    rf_verify_options verify;
+    rf_split split;
+    bool show_bounds;
 
     /* By row of the table. The strings above point into these. */
     char *texts[MAX_OPTIONS];

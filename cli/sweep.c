@@ -158,7 +158,7 @@ static rf_status simulate_cell(workbench *w, const sweep *s, size_t cell,
     if (options_is_auto(o, "threads"))
         RF_TRY(
             impose(o, "threads", rf_decimal_of((double)s->threads).text, err));
-    RF_TRY(workbench_join(w, NULL, err));
+    RF_TRY(workbench_join(w, NULL, false, err));
     RF_TRY(workbench_start(w, err));
     return run_simulate(w, err);
 }

@@ -29,15 +29,21 @@ const atomic_bool *catch_interruptions(rf_client *client)
     return &interrupted;
 }
 
-rf_status workbench_join(workbench *w, const char *purpose, rf_error *err)
+rf_status workbench_join(workbench *w, const char *purpose, bool as_peer,
+                         rf_error *err)
 {
-    return rf_crew_create(&w->crew, &interrupted, purpose, err);
+    if (as_peer)
+        RF_TRY(rf_crew_create(&w->peers, &interrupted, purpose, err));
+    return rf_crew_create(&w->crew, &interrupted, as_peer ? NULL : purpose,
+                          err);
 }
 
 rf_status workbench_start(workbench *w, rf_error *err)
 {
     return rf_pool_create(
-        &w->pool, rf_crew_threads(w->crew, w->options.crew.threads), err);
+        &w->pool,
+        rf_crew_threads(w->peers ? w->peers : w->crew, w->options.crew.threads),
+        err);
 }
 
 void workbench_clear(workbench *w)
@@ -51,6 +57,7 @@ void workbench_clear(workbench *w)
     rf_model_destroy(w->model);
     rf_model_destroy(w->moments);
     rf_crew_destroy(w->crew);
+    rf_crew_destroy(w->peers);
     rf_pool_destroy(w->pool);
     options_clear(&w->options);
 }

@@ -15,6 +15,8 @@ typedef struct {
     options options;
     rf_pool *pool;
     rf_crew *crew;
+    rf_crew
+        *peers; /* the job, if each process has a crew of its own; or NULL */
 
     rf_model *model;
     rf_path model_path; /* if it came from a file */
@@ -33,8 +35,9 @@ typedef struct {
 const atomic_bool *catch_interruptions(rf_client *client);
 
 /* Before the options are read, and after. The first joins an MPI job if
- * `purpose` is not NULL. */
-rf_status workbench_join(workbench *w, const char *purpose, rf_error *err);
+ * `purpose` is not NULL, perhaps as one of its peers. */
+rf_status workbench_join(workbench *w, const char *purpose, bool as_peer,
+                         rf_error *err);
 rf_status workbench_start(workbench *w, rf_error *err);
 void workbench_clear(workbench *w);
 

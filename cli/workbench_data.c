@@ -55,7 +55,7 @@ static const char *find_useless(const options *o, unsigned uses)
         {"stride", RF_USES_STRIDE},
     };
     origin given =
-        o->command == CLIENT || o->command == EVAL ? FROM_FLAG : FROM_FILE;
+        o->command & (CLIENT | EVAL | CERTIFY) ? FROM_FLAG : FROM_FILE;
     for (size_t i = 0; i < RF_COUNT(all); i++)
         if (!(uses & all[i].bit) && options_origin(o, all[i].name) >= given)
             return all[i].name;

@@ -1,7 +1,6 @@
 #include "client/budget.h"
 
 #include <malloc.h>
-#include <stdio.h>
 #include <string.h>
 
 #include "client/arrays.h"
@@ -15,19 +14,6 @@
 
 /* A task's labels, its part of the examples, and their order. */
 #define BYTES_PER_EXAMPLE (3 * sizeof(uint32_t))
-
-/* A field of /proc/self/status in bytes, or 0. */
-static uint64_t process_bytes(const char *field)
-{
-    FILE *status = fopen("/proc/self/status", "re");
-    uint64_t kilobytes = 0;
-    for (char line[256]; status && fgets(line, sizeof line, status);)
-        if (strncmp(line, field, strlen(field)) == 0)
-            kilobytes = strtoull(line + strlen(field), NULL, 10);
-    if (status)
-        fclose(status);
-    return kilobytes << 10;
-}
 
 void rf_budget_tidy(const rf_config *config)
 {
@@ -43,7 +29,8 @@ static rf_status allowance_of(rf_allowance *out, const rf_config *config,
 {
     const rf_client_options *o = &config->options;
     rf_budget_tidy(config);
-    uint64_t resident = o->budget_is_process ? process_bytes("VmRSS:") : held;
+    uint64_t resident =
+        o->budget_is_process ? rf_process_bytes("VmRSS:") : held;
     if (o->budget_is_process && resident == 0)
         return rf_fail(err, RF_EINVAL,
                        "a budget for the process needs /proc/self/status");
@@ -58,12 +45,12 @@ static rf_status allowance_of(rf_allowance *out, const rf_config *config,
 static rf_status weigh_examples(rf_allowance *out, const rf_network *network,
                                 const rf_config *config, rf_error *err)
 {
-    uint64_t before = process_bytes("VmHWM:");
+    uint64_t before = rf_process_bytes("VmHWM:");
     rf_arrays a = {0};
     rf_status st = rf_arrays_ask(&a, &config->options, network, err);
     if (st != RF_OK && st != RF_EDECLINED)
         return st;
-    uint64_t reading = process_bytes("VmHWM:");
+    uint64_t reading = rf_process_bytes("VmHWM:");
     RF_TRY(allowance_of(out, config, 0, err));
     size_t text = rf_graph_is_text(&network->graph)
                       ? rf_network_input(network).width * sizeof(float)

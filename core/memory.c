@@ -1,5 +1,6 @@
 #include "core/memory.h"
 
+#include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
 
@@ -52,4 +53,16 @@ void *rf_grow(void *items, size_t count, size_t size)
     }
     memset((char *)items + count * size, 0, size);
     return items;
+}
+
+uint64_t rf_process_bytes(const char *field)
+{
+    FILE *status = fopen("/proc/self/status", "re");
+    uint64_t kilobytes = 0;
+    for (char line[256]; status && fgets(line, sizeof line, status);)
+        if (strncmp(line, field, strlen(field)) == 0)
+            kilobytes = strtoull(line + strlen(field), NULL, 10);
+    if (status)
+        fclose(status);
+    return kilobytes << 10;
 }

@@ -23,6 +23,9 @@ char *rf_strdup(const char *text);
  * and `items` stays valid. */
 void *rf_grow(void *items, size_t count, size_t size);
 
+/* A size in /proc/self/status, such as "VmHWM:"; 0 if it cannot be read. */
+uint64_t rf_process_bytes(const char *field);
+
 static inline size_t rf_min(size_t a, size_t b)
 {
     return a < b ? a : b;

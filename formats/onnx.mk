@@ -10,4 +10,5 @@ $(BUILD)/obj/onnx.pb-c.o: $(ONNX_MESSAGES) Makefile
 SERVER += $(BUILD)/obj/onnx.pb-c.o
 $(BUILD)/librefract-server.a: $(BUILD)/obj/onnx.pb-c.o
 
-$(BUILD)/obj/server/onnx/draft.o build/tidy/server/onnx/draft.ok: $(ONNX_MESSAGES)
+ONNX_USERS := server/onnx/draft.c $(wildcard certify/onnx/*.c)
+$(call objects,$(ONNX_USERS)) $(ONNX_USERS:%.c=build/tidy/%.ok): $(ONNX_MESSAGES)

@@ -71,33 +71,12 @@ static rf_status score_chunk(void *context, size_t index, size_t worker,
     return RF_OK;
 }
 
-static rf_status pack_tensor(float *weights, const rf_step *s,
-                             rf_parameter which, const rf_scoring *job,
-                             rf_error *err)
-{
-    rf_tensor t = job->model->tensors[s->tensors[which]];
-    void *room = t.data ? NULL : rf_malloc(rf_tensor_bytes(&t, 0), 1);
-    if (!t.data)
-        t.data = room;
-    rf_status st = t.data ? RF_OK : rf_fail_nomem(err);
-    if (st == RF_OK && job->supply)
-        st = job->supply(t.data, s->tensors[which], job->context, err);
-    if (st == RF_OK)
-        rf_weights_put(weights, s, which, &t);
-    free(room);
-    return st;
-}
-
 static rf_status run_stage(evaluator *e, const rf_program *stage, size_t chunks,
                            rf_error *err)
 {
-    float *weights = rf_calloc(stage->weight_floats, sizeof *weights);
-    rf_status st = weights ? RF_OK : rf_fail_nomem(err);
-    for (const rf_step *s = stage->steps; s < stage->steps + stage->step_count;
-         s++)
-        for (rf_parameter which = RF_WEIGHT;
-             st == RF_OK && which <= RF_BIAS && rf_step_has(s, which); which++)
-            st = pack_tensor(weights, s, which, e->job, err);
+    float *weights = NULL;
+    rf_status st = rf_weights_fetch(&weights, stage, e->job->model,
+                                    e->job->supply, e->job->context, err);
     e->pass = (rf_pass){stage, rf_kernels_available(0), weights};
     if (st == RF_OK && e->job->policy.scheme != RF_CHECK_OFF)
         st = rf_checksums_create(&e->checksums, &e->pass, e->job->policy, err);

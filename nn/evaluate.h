@@ -8,6 +8,7 @@
 #include "core/pool.h"
 #include "nn/network.h"
 #include "nn/pass.h"
+#include "nn/weights.h"
 
 typedef struct {
     double loss, accuracy; /* means over the examples, and a text's positions */
@@ -37,12 +38,10 @@ typedef struct {
      * short, so a model of several stages takes one chunk for each thread. */
     size_t micro_batch;
 
-    /* If set, it is shown the values of each tensor just before they are used,
-     * and fills them in if the tensor is away. Callers that give the same
-     * `most_chunks` and `most_threads`, no fewer than their own, make the same
-     * calls in the same order. */
-    rf_status (*supply)(void *values, size_t tensor, void *context,
-                        rf_error *err);
+    /* As rf_weights_fetch takes them. Callers that give the same `most_chunks`
+     * and `most_threads`, no fewer than their own, make the same calls in the
+     * same order. */
+    rf_supply_fn *supply;
     void *context;
     size_t most_chunks, most_threads;
 

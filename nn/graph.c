@@ -9,7 +9,7 @@ const char *const rf_op_names[] = {
     "input",     "conv",      "linear",     "groupnorm", "relu",
     "maxpool",   "avgpool",   "globalpool", "add",       "conv1d",
     "maxpool1d", "avgpool1d", "embedding",  "positions", "pointwise",
-    "layernorm", "gelu",      "attention",  NULL};
+    "layernorm", "gelu",      "attention",  "scale",     NULL};
 
 rf_shape rf_node_shape(const rf_graph *graph, const rf_node *node,
                        rf_parameter which)

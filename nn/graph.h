@@ -48,6 +48,8 @@ typedef enum {
        depth): queries, keys, values. It gives (heads, depth), each head's
        softmax(q k^T / sqrt(depth)) v over this position and those before. */
     RF_OP_ATTENTION,
+    /* Each channel times its weight, plus its bias: a frozen BatchNorm. */
+    RF_OP_SCALE,
 } rf_op;
 
 extern const char *const rf_op_names[]; /* ends with NULL */
@@ -129,7 +131,7 @@ static inline bool rf_op_has_table(rf_op op)
 
 static inline bool rf_op_is_norm(rf_op op)
 {
-    return op == RF_OP_GROUPNORM || op == RF_OP_LAYERNORM;
+    return op == RF_OP_GROUPNORM || op == RF_OP_LAYERNORM || op == RF_OP_SCALE;
 }
 
 typedef enum { RF_WEIGHT, RF_BIAS } rf_parameter;

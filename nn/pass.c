@@ -59,6 +59,36 @@ static void norm_backward(const rf_pass *pass, const rf_step *s)
     }
 }
 
+static void scale_forward(const rf_pass *pass, const rf_step *s)
+{
+    const float *x = rf_pass_buffer(pass, s->x),
+                *weight = pass->weights + s->weights[RF_WEIGHT],
+                *bias = pass->weights + s->weights[RF_BIAS];
+    float *y = rf_pass_buffer(pass, s->y);
+    size_t count = pass->samples * rf_extent_values(s->in);
+    for (size_t at = 0; at < count; at += s->in.channels)
+        for (size_t c = 0; c < s->in.channels; c++)
+            y[at + c] = x[at + c] * weight[c] + bias[c];
+}
+
+static void scale_backward(const rf_pass *pass, const rf_step *s)
+{
+    const float *x = rf_pass_buffer(pass, s->x),
+                *dy = rf_pass_buffer(pass, s->dy),
+                *weight = pass->weights + s->weights[RF_WEIGHT];
+    float *dx = rf_pass_buffer(pass, s->dx.buffer),
+          *dweight = gradient_of(pass, s, RF_WEIGHT),
+          *dbias = gradient_of(pass, s, RF_BIAS);
+    for (size_t i = 0; i < pass->samples * rf_extent_values(s->in); i++) {
+        size_t c = i % s->in.channels;
+        if (dweight)
+            dweight[c] += dy[i] * x[i];
+        if (dbias)
+            dbias[c] += dy[i];
+        dx[i] = dy[i] * weight[c] + (s->dx.accumulate ? dx[i] : 0);
+    }
+}
+
 static void gelu_forward(const rf_pass *pass, const rf_step *s)
 {
     pass->kernels->gelu_forward(rf_pass_buffer(pass, s->y),
@@ -126,6 +156,7 @@ static const struct {
     [RF_OP_POSITIONS] = {rf_table_forward, positions_backward},
     [RF_OP_GROUPNORM] = {norm_forward, norm_backward},
     [RF_OP_LAYERNORM] = {norm_forward, norm_backward},
+    [RF_OP_SCALE] = {scale_forward, scale_backward},
     [RF_OP_RELU] = {plain_forward, plain_backward},
     [RF_OP_ADD] = {plain_forward, plain_backward},
     [RF_OP_GELU] = {gelu_forward, gelu_backward},

@@ -79,10 +79,43 @@ static void move_all(mover m, const rf_program *program, const rf_model *shard)
                 move_tensor(m, s, which, &shard->tensors[s->tensors[which]]);
 }
 
-void rf_weights_put(float *weights, const rf_step *step, rf_parameter which,
-                    const rf_tensor *t)
+static rf_status fetch_tensor(float *weights, const rf_step *s,
+                              rf_parameter which, rf_tensor t,
+                              rf_supply_fn *supply, void *context,
+                              rf_error *err)
 {
-    move_tensor((mover){weights, true}, step, which, t);
+    void *room = t.data ? NULL : rf_malloc(rf_tensor_bytes(&t, 0), 1);
+    rf_status st = t.data || room ? RF_OK : rf_fail_nomem(err);
+    if (st == RF_OK && room && !supply)
+        st = rf_tensor_read(room, &t, (rf_span){0, rf_tensor_values(&t, 0)},
+                            err);
+    t.data = room ? room : t.data;
+    if (st == RF_OK && supply)
+        st = supply(t.data, s->tensors[which], context, err);
+    if (st == RF_OK)
+        move_tensor((mover){weights, true}, s, which, &t);
+    free(room);
+    return st;
+}
+
+rf_status rf_weights_fetch(float **out, const rf_program *program,
+                           const rf_model *model, rf_supply_fn *supply,
+                           void *context, rf_error *err)
+{
+    float *weights = rf_calloc(program->weight_floats, sizeof *weights);
+    rf_status st = weights ? RF_OK : rf_fail_nomem(err);
+    for (const rf_step *s = program->steps;
+         s < program->steps + program->step_count; s++)
+        for (rf_parameter which = RF_WEIGHT;
+             st == RF_OK && which <= RF_BIAS && rf_step_has(s, which); which++)
+            st = fetch_tensor(weights, s, which,
+                              model->tensors[s->tensors[which]], supply,
+                              context, err);
+    if (st == RF_OK)
+        *out = weights;
+    else
+        free(weights);
+    return st;
 }
 
 float *rf_weights_pack(const rf_program *program, const rf_model *shard)

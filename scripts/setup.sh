@@ -5,6 +5,7 @@
 #   data    Fashion-MNIST
 #   fuzz    clang and libFuzzer
 #   lint    clang-format and clang-tidy
+#   lirpa   .venv-lirpa, with auto_LiRPA
 #   mpi     Open MPI
 #   peers   .venv-peers, with Flower and pfl-research
 #   python  .venv, with PyTorch, the test tools, and nvcc for where there is none
@@ -69,6 +70,16 @@ install_peers() {
     cp requirements-peers.txt .venv-peers/installed.txt
 }
 
+install_lirpa() {
+    install_packages python3-venv
+    cmp -s requirements-lirpa.txt .venv-lirpa/installed.txt && return 0
+    echo "setup: installing auto_LiRPA into .venv-lirpa" >&2
+    [ -x .venv-lirpa/bin/pip ] || /usr/bin/python3 -m venv .venv-lirpa
+    .venv-lirpa/bin/pip install --quiet --disable-pip-version-check --no-deps \
+        -r requirements-lirpa.txt
+    cp requirements-lirpa.txt .venv-lirpa/installed.txt
+}
+
 case "${1:-}" in
 build)
     install_packages gcc libc6-dev pkgconf libopenblas-pthread-dev \
@@ -82,11 +93,12 @@ fuzz) install_packages clang libclang-rt-14-dev ;;
 cross) install_packages gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user ;;
 data) install_packages dataset-fashion-mnist ;;
 lint) install_packages clang-format clang-tidy ;;
+lirpa) install_lirpa ;;
 mpi) install_packages libopenmpi-dev openmpi-bin ;;
 peers) install_peers ;;
 python) install_python ;;
 *)
-    echo "usage: $0 build|cross|data|fuzz|lint|mpi|peers|python" >&2
+    echo "usage: $0 build|cross|data|fuzz|lint|lirpa|mpi|peers|python" >&2
     exit 2
     ;;
 esac

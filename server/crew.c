@@ -150,6 +150,11 @@ bool rf_crew_leads(const rf_crew *crew)
     return crew->hands[0].base.rank == RF_LEADER;
 }
 
+const rf_collectives *rf_crew_ranks(const rf_crew *crew)
+{
+    return &crew->hands[0].base;
+}
+
 /* A launcher that has bound the process has given it its share already. */
 size_t rf_crew_threads(const rf_crew *crew, size_t wanted)
 {

@@ -44,6 +44,9 @@ void rf_crew_destroy(rf_crew *crew);
 bool rf_crew_leads(const rf_crew *crew);
 rf_status rf_crew_follow(rf_crew *crew, rf_error *err);
 
+/* For work that every process does alike, with the crew never started. */
+const rf_collectives *rf_crew_ranks(const rf_crew *crew);
+
 /* How many threads this process should have, given --threads. */
 size_t rf_crew_threads(const rf_crew *crew, size_t wanted);
 

@@ -6,8 +6,8 @@ import subprocess
 from tests.support.program import BUILD, ROOT
 
 DOWNWARDS = """
-cli server client aggregation sampling spectral transport nn formats backends core
-include
+cli server client aggregation sampling spectral transport certify nn formats
+backends core include
 """
 MATHEMATICS = {"aggregation", "sampling", "spectral"}
 
@@ -18,7 +18,9 @@ def test_includes_point_down_and_the_mathematics_knows_no_files():
         sources = list((ROOT / folder).rglob("*.[ch]"))
         assert sources
         allowed = set(folders[level:]) - (
-            {"transport", "nn", "formats"} if folder in MATHEMATICS else set()
+            {"transport", "certify", "nn", "formats"}
+            if folder in MATHEMATICS
+            else set()
         )
         for source in sources:
             assert (

@@ -78,6 +78,7 @@ static rf_onnx_layout layout_for(const rf_onnx_layer *l)
     case RF_OP_LINEAR:
         return RF_AS_VECTOR;
     case RF_OP_GROUPNORM:
+    case RF_OP_SCALE:
         return given == RF_AS_SEQUENCE ? RF_AS_SERIES : given;
     case RF_OP_GLOBALPOOL:
         return given == RF_AS_IMAGE ? given : RF_AS_SERIES;
@@ -235,6 +236,16 @@ static const char *table(const rf_onnx_layer *l)
 
 /* ---- The other layers ---------------------------------------------------- */
 
+static const char *scale(const rf_onnx_layer *l, const char *x,
+                         rf_onnx_layout layout)
+{
+    rf_shape each = rf_onnx_by_channel(l->node->extent.channels, layout);
+    x = APPLY(l->draft, "Mul",
+              {x, constant(l, RF_WEIGHT, "", each, l->weight->data)});
+    return APPLY(l->draft, "Add",
+                 {x, constant(l, RF_BIAS, "", each, l->bias->data)});
+}
+
 /* The opset has no GroupNorm, but a group is an instance of one channel. */
 static const char *groupnorm(const rf_onnx_layer *l, const char *x,
                              rf_onnx_layout layout)
@@ -248,9 +259,7 @@ static const char *groupnorm(const rf_onnx_layer *l, const char *x,
     x = APPLY(d, "InstanceNormalization", {x, ones, zeros},
               {{"epsilon", .real = NORM_EPSILON}});
     x = reshape(d, x, rf_onnx_shape(e, layout));
-    rf_shape each = rf_onnx_by_channel(e.channels, layout);
-    x = APPLY(d, "Mul", {x, constant(l, RF_WEIGHT, "", each, l->weight->data)});
-    return APPLY(d, "Add", {x, constant(l, RF_BIAS, "", each, l->bias->data)});
+    return scale(l, x, layout);
 }
 
 static const char *layernorm(const rf_onnx_layer *l, const char *x)
@@ -335,6 +344,8 @@ static const char *compute(const rf_onnx_layer *l, rf_onnx_layout layout)
         return APPLY(d, "GlobalAveragePool", {x});
     case RF_OP_GROUPNORM:
         return groupnorm(l, x, layout);
+    case RF_OP_SCALE:
+        return scale(l, x, layout);
     case RF_OP_LAYERNORM:
         return layernorm(l, x);
     case RF_OP_RELU:

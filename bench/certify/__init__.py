@@ -1,0 +1,1 @@
+"""What docs/certify.md measures."""
