@@ -156,8 +156,29 @@ static rf_status search(void *context, size_t number, size_t worker,
     }
 }
 
-static rf_status run_searches(rf_inquiry *q, bool targeted, size_t count,
-                              rf_error *err)
+/* Drawn from a box twice as wide and clamped, so that half of the coordinates
+ * lie on a face: where a network is flat, no gradient leads there. */
+static rf_status sample(void *context, size_t number, size_t worker,
+                        rf_error *err)
+{
+    const attack *a = context;
+    rf_verifier *v = a->q->verifier;
+    rf_walk *walk = &v->walks[worker];
+    rf_lead *lead = (rf_lead *)(a->leads + number * rf_lead_bytes(v));
+    rf_random random = rf_random_stream(v->options.seed, "sample",
+                                        a->q->key * MOST_SEARCHES + number, "");
+    walk->rows = v->circuit->block_rows;
+    for (size_t drawn = 0; drawn < SAMPLES_PER_SEARCH; drawn += walk->rows) {
+        for (size_t at = 0; at < walk->rows * v->inputs; at++)
+            rf_walk_values(walk, 0)[at] =
+                along(v, at % v->inputs, 2 * rf_random_uniform(&random) - 0.5);
+        RF_TRY(rf_lead_try(lead, a->q, walk, err));
+    }
+    return RF_OK;
+}
+
+static rf_status run_searches(rf_inquiry *q, rf_job_fn *job, bool targeted,
+                              size_t count, rf_error *err)
 {
     const rf_verifier *v = q->verifier;
     size_t bytes = rf_lead_bytes(v);
@@ -182,8 +203,8 @@ rf_status rf_attack_any(rf_inquiry *q, rf_error *err)
 rf_status rf_attack_each(rf_inquiry *q, rf_error *err)
 {
     return run_searches(
-        q, true, rf_min(SEARCHES_PER_CLAUSE * q->open_count, MOST_SEARCHES),
-        err);
+        q, search, true,
+        rf_min(SEARCHES_PER_CLAUSE * q->open_count, MOST_SEARCHES), err);
 }
 
 rf_status rf_attack_blindly(rf_inquiry *q, rf_error *err)
