@@ -217,6 +217,12 @@ static void test_residual_blocks_with_group_norm(void **state)
         "groupnorm, groups: 1}, {type: add, with: c}, {type: relu}");
 }
 
+static void test_scales_by_channel(void **state)
+{
+    check_gradients("{type: scale}, {type: conv, name: a, out: 19, kernel: 3}, "
+                    "{type: scale}, {type: add, with: a}, {type: relu}");
+}
+
 static void test_convolutions_and_pooling_along_a_series(void **state)
 {
     check_series("{type: conv1d, out: 8, kernel: 3}, {type: conv1d, out: 5, "
@@ -296,6 +302,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(test_convolutions_by_winograd),
         cmocka_unit_test(test_pooling),
         cmocka_unit_test(test_residual_blocks_with_group_norm),
+        cmocka_unit_test(test_scales_by_channel),
         cmocka_unit_test(test_convolutions_and_pooling_along_a_series),
         cmocka_unit_test(test_layers_that_work_on_each_position),
         cmocka_unit_test(test_a_transformer_block),

@@ -82,6 +82,8 @@ static rf_status by_channel(float **out, const rf_onnx_call *call,
         size_t at = 0, channel = value / rf_extent_pixels(e);
         for (size_t i = 0, rest = value; i < rank; rest /= sizes[i++])
             at += rest % sizes[i] * steps[i];
+        if (!isfinite(c->floats[at]))
+            return refuse("its constant is not finite", err);
         if (value % rf_extent_pixels(e) && (*out)[channel] != c->floats[at])
             return refuse("its constant differs within a channel", err);
         (*out)[channel] = c->floats[at];

@@ -28,7 +28,8 @@ FUZZ_PARSERS := $(basename $(notdir $(wildcard tests/fuzz/parsers/*.c)))
 C_FILES += $(wildcard tests/fuzz/parsers/*.c)
 lint: $(FUZZ_PARSERS:%=build/tidy/tests/fuzz/parsers/%.ok)
 
-$(BUILD)/formats.a: $(call objects,core/*.c formats/*.c)
+$(BUILD)/formats.a: $(call objects,core/*.c formats/*.c certify/onnx/*.c \
+                    $(filter nn/%,$(FUZZ_SOURCES))) $(BUILD)/obj/onnx.pb-c.o
 	$(call say,AR) rm -f $@; $(AR) rcs $@ $^
 
 $(FUZZ_PARSERS:%=$(BUILD)/fuzz_%): $(BUILD)/fuzz_%: $(BUILD)/obj/tests/fuzz/parsers/%.o \
