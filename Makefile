@@ -8,6 +8,7 @@
 # make bench-attacks, make bench-privacy  those of docs/guard.md and privacy.md
 # make experiments CIFAR=PATH  the studies of docs/experiments.md
 # make bench-ranks  two MPI ranks beside one process
+# make bench-certify REFERENCES=FOLDER  what docs/certify.md reports
 # make bench-finetune CIFAR=FOLDER PLAYS=FILE  fine-tuning beside FedAvg and LoRA
 #
 # WERROR=1 makes warnings errors, which spares `make lint` a build of its own.
@@ -179,12 +180,15 @@ $(BUILD)/obj/bench/peak.o: COMPILE += -ffp-contract=fast
 $(BUILD)/bench/ledger.so: $(BUILD)/obj/bench/ledger/ledger.o
 	$(call say,LD) $(LINK) -shared $^ -o $@
 
-.PHONY: bench bench-ranks bench-finetune bench-attacks bench-privacy accuracy
+.PHONY: bench bench-ranks bench-certify bench-finetune bench-attacks bench-privacy accuracy
 bench: $(BUILD)/bench/bench $(BUILD)/bench/ledger.so $(BUILD)/refract examples | setup-data setup-peers
 	@.venv/bin/python -m bench $(BUILD) $(PARTS)
 
 bench-ranks: $(BUILD)/refract $(BUILD)/librefract-mpi.so | setup-python
 	.venv/bin/python -m bench.ranks $<
+
+bench-certify: $(BUILD)/refract $(BUILD)/librefract-mpi.so | setup-data setup-python setup-lirpa
+	@.venv/bin/python -m bench.certify $< $(PARTS) --references '$(REFERENCES)'
 
 FINETUNE = PYTHONPATH=python .venv/bin/python -m bench.finetune --out runs/finetune
 bench-finetune: all | setup-python
@@ -202,10 +206,10 @@ bench-attacks bench-privacy: bench-%: $(BUILD)/refract | setup-data
 
 # ---- Set-up -----------------------------------------------------------------
 
-.PHONY: setup-build setup-data setup-lint setup-peers setup-python docs clean
+.PHONY: setup-build setup-data setup-lint setup-lirpa setup-peers setup-python docs clean
 setup-build:
 	@scripts/setup.sh build
-setup-data setup-lint setup-peers setup-python: setup-%: setup-build
+setup-data setup-lint setup-lirpa setup-peers setup-python: setup-%: setup-build
 	@scripts/setup.sh $*
 
 docs: $(BUILD)/refract

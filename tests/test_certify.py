@@ -110,7 +110,7 @@ def test_a_network_with_norms_is_certified_over_the_reals(trained, data):
         data=data,
         eps=0,
         examples=3,
-        method="crown-ibp",
+        method="crown",
         attack_steps=0,
     )
     assert record["arithmetic"] == "real"

@@ -11,11 +11,27 @@ from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 
 Array = NDArray[Any]
+Layer = dict[str, object]
+
+ROOT = Path(__file__).resolve().parents[2]
+FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")
+
+
+def run(program: Path, *words: object, under: Sequence[str] = ()) -> Any:
+    command = [*under, str(program), *map(str, words), "--json"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    if done.returncode != 0:
+        raise RuntimeError(done.stderr)
+    return json.loads(done.stdout)
 
 
 def certify(program: Path, *words: object, under: Sequence[str] = ()) -> Any:
-    command = [*under, str(program), "certify", *map(str, words), "--json", "--quiet"]
-    return json.loads(subprocess.check_output(command))
+    return run(program, "certify", *words, "--quiet", under=under)
+
+
+def mlp(width: int, depth: int) -> list[Layer]:
+    hidden: list[Layer] = [{"type": "linear", "out": width}, {"type": "relu"}]
+    return [{"type": "flatten"}, *hidden * depth, {"type": "linear", "out": "classes"}]
 
 
 def write_onnx(
