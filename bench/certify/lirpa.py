@@ -75,8 +75,9 @@ def main(folder: Path, radius: float) -> None:
         options = {"conv_mode": mode, "sparse_intermediate_bounds": sparse}
         net = BoundedModule(build(layers, arrays), images[:1], options)
         turn(net, 1, 1)
-        for batch in BATCHES[: 2 if mode != modes[0] else None]:
-            count = max(batch, 16)
+        batches = [x for x in BATCHES if x <= len(images)]
+        for batch in batches[: 2 if mode != modes[0] else None]:
+            count = min(max(batch, 8), len(images))
             trials.append((turn(net, batch, count)[0] / count, net, batch, options))
     _, net, batch, options = min(trials, key=lambda trial: trial[0])
     for _ in sys.stdin:

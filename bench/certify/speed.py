@@ -15,7 +15,7 @@ from safetensors.numpy import load_file
 from bench.certify.problems import FASHION_MNIST, ROOT, Layer, certify, mlp, run
 from bench.figures import Figure, speed_up
 
-EXAMPLES, TURNS, RADIUS = 512, 5, 2 / 255
+TURNS, RADIUS = 5, 2 / 255
 
 
 def conv(out: int) -> list[Layer]:
@@ -23,15 +23,16 @@ def conv(out: int) -> list[Layer]:
     return [{"type": "conv", "out": out, **window}, {"type": "relu"}]
 
 
+# With each, how many examples take the peer a few seconds.
 NETWORKS = {
-    "two layers of 256": mlp(256, 2),
-    "four layers of 256": mlp(256, 4),
-    "three layers of 1,024": mlp(1024, 3),
-    "a small CNN": [*conv(16), *conv(32), *mlp(100, 1)],
+    "two layers of 256": (mlp(256, 2), 512),
+    "four layers of 256": (mlp(256, 4), 128),
+    "three layers of 1,024": (mlp(1024, 3), 16),
+    "a small CNN": ([*conv(16), *conv(32), *mlp(100, 1)], 64),
 }
 
 
-def prepare(program: Path, folder: Path, layers: list[Layer]) -> None:
+def prepare(program: Path, folder: Path, layers: list[Layer], count: int) -> None:
     """The labels are the model's answers, so both sides bound every example."""
     (folder / "net.yaml").write_text(json.dumps({"layers": layers}))
     settings = "--clients 10 --partition iid --rounds 3 --keep 1 --scaling none"
@@ -39,7 +40,7 @@ def prepare(program: Path, folder: Path, layers: list[Layer]) -> None:
     run(program, "simulate", "--data", FASHION_MNIST, *model, *settings.split())
     run(program, "export", folder / "run", "--out", folder / "net.onnx")
     raw = gzip.decompress((FASHION_MNIST / "t10k-images-idx3-ubyte.gz").read_bytes())
-    pixels = np.frombuffer(raw, np.uint8, offset=16).reshape(-1, 28, 28)[:EXAMPLES]
+    pixels = np.frombuffer(raw, np.uint8, offset=16).reshape(-1, 28, 28)[:count]
     images = pixels[:, None] / np.float32(255)
     session = onnxruntime.InferenceSession(folder / "net.onnx")
     labels = session.run(None, {"input": images})[0].argmax(1)
@@ -85,7 +86,7 @@ def race(program: Path, folder: Path, title: str) -> Iterator[Figure]:
 
 
 def figures(program: Path) -> Iterator[Figure]:
-    for title, layers in NETWORKS.items():
+    for title, (layers, count) in NETWORKS.items():
         with tempfile.TemporaryDirectory() as name:
-            prepare(program, Path(name), layers)
+            prepare(program, Path(name), layers, count)
             yield from race(program, Path(name), title)
