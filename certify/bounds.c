@@ -64,7 +64,7 @@ static void intersect(rf_bounds *b, size_t at, double lower, double upper)
 
 /* ---- One gate, by walks -------------------------------------------------- */
 
-/* Each target is two rows, the value and its negative. */
+/* Each row is a value, for its lower bound, or its negative, for its upper. */
 typedef struct {
     rf_bounds *bounds;
     const rf_bounding *how;
@@ -74,6 +74,11 @@ typedef struct {
     double *least;        /* by row */
     rf_unstable unstable; /* if the walks are tuned */
 } tightening;
+
+static size_t place_of(rf_atom atom)
+{
+    return atom.plus == RF_NO_VALUE ? atom.minus : atom.plus;
+}
 
 static rf_status tune_block(const tightening *t, rf_walk *walk, rf_span rows,
                             rf_error *err)
@@ -102,8 +107,8 @@ static rf_status walk_block(void *context, size_t block, size_t worker,
     if (t->unstable.first)
         return tune_block(t, walk, (rf_span){first, rows}, err);
     rf_patch patch = {0};
-    for (size_t i = 0; i < rows; i += 2)
-        patch = rf_patch_around(patch, t->atoms[first + i].plus,
+    for (size_t i = 0; i < rows; i++)
+        patch = rf_patch_around(patch, place_of(t->atoms[first + i]),
                                 walk->circuit->gates[t->gate].out);
     rf_walk_begin(walk, t->bounds, NULL, rows, t->gate, patch);
     for (size_t i = 0; i < rows; i++)
@@ -113,29 +118,38 @@ static rf_status walk_block(void *context, size_t block, size_t worker,
     return RF_OK;
 }
 
-static rf_status walk_targets(tightening *t, const rf_gate *g, rf_error *err)
+/* Walks the upper bounds, or else the lower, of the values that need it. */
+static rf_status walk_side(tightening *t, const rf_gate *g, bool upper,
+                           rf_error *err)
 {
     rf_bounds *b = t->bounds;
     bool plain = t->how->effort == RF_BY_PLAIN_WALKS;
     t->rows = 0;
     for (size_t i = 0; i < g->count; i++)
         if (plain || g->tighten == RF_TIGHTEN_ALL ||
-            (b->lower[g->at + i] < 0 && b->upper[g->at + i] > 0)) {
-            t->atoms[t->rows++] = (rf_atom){i, RF_NO_VALUE};
-            t->atoms[t->rows++] = (rf_atom){RF_NO_VALUE, i};
-        }
+            (b->lower[g->at + i] < 0 && b->upper[g->at + i] > 0))
+            t->atoms[t->rows++] =
+                upper ? (rf_atom){RF_NO_VALUE, i} : (rf_atom){i, RF_NO_VALUE};
     RF_TRY(rf_team_run(t->how->team,
                        &(rf_blocks){rf_ceil_div(t->rows, t->block_rows),
                                     walk_block, t, t->least,
                                     t->block_rows * sizeof *t->least, t->gate},
                        err));
-    for (size_t row = 0; row < t->rows; row += 2) {
-        size_t at = g->at + t->atoms[row].plus;
-        if (plain)
+    for (size_t row = 0; row < t->rows; row++) {
+        size_t at = g->at + place_of(t->atoms[row]);
+        if (plain && upper)
             rf_bounds_set(b, at, 0, INFINITY, b->slack[at]);
-        intersect(b, at, t->least[row], -t->least[row + 1]);
+        intersect(b, at, upper ? -INFINITY : t->least[row],
+                  upper ? -t->least[row] : INFINITY);
     }
     return RF_OK;
+}
+
+/* A ReLU that its upper bound shows to be dead needs no lower one. */
+static rf_status walk_targets(tightening *t, const rf_gate *g, rf_error *err)
+{
+    RF_TRY(walk_side(t, g, true, err));
+    return walk_side(t, g, false, err);
 }
 
 static rf_status tighten(rf_bounds *b, const rf_bounding *how, size_t gate,
@@ -147,8 +161,8 @@ static rf_status tighten(rf_bounds *b, const rf_bounding *how, size_t gate,
                     how,
                     gate,
                     c->block_rows,
-                    rf_malloc(2 * g->count, sizeof(rf_atom)),
-                    .least = rf_calloc(rf_round_up(2 * g->count, c->block_rows),
+                    rf_malloc(g->count, sizeof(rf_atom)),
+                    .least = rf_calloc(rf_round_up(g->count, c->block_rows),
                                        sizeof(double))};
     rf_status st =
         t.atoms && t.least ? walk_targets(&t, g, err) : rf_fail_nomem(err);
