@@ -148,7 +148,7 @@ sanitize:
 
 C_FOLDERS := core backends backends/mpi formats nn nn/kernels nn/kernels/vector spectral \
              sampling aggregation transport include client client/examples server \
-             server/engine server/http server/onnx certify certify/onnx certify/rules \
+             server/engine server/http server/onnx server/pages certify certify/onnx certify/rules \
              cli tests tests/support tests/fuzz \
              tests/rig bench bench/ledger
 C_FILES := $(wildcard $(C_FOLDERS:%=%/*.c))
@@ -201,7 +201,7 @@ accuracy: $(BUILD)/refract | setup-data
 bench-attacks bench-privacy: bench-%: $(BUILD)/refract | setup-data
 	$< sweep bench/$*.yaml --out runs/$* --resume
 
--include formats/onnx.mk client/sdk.mk backends/mpi/mpi.mk backends/cuda/cuda.mk tests/cuda/double.mk \
+-include formats/messages.mk server/pages/pages.mk client/sdk.mk backends/mpi/mpi.mk backends/cuda/cuda.mk tests/cuda/double.mk \
          tests/fuzz/fuzz.mk tests/rig/rig.mk tests/soak/soak.mk python/python.mk experiments/experiments.mk
 
 # ---- Set-up -----------------------------------------------------------------

@@ -32,9 +32,8 @@ static rf_status note_file(certifying *c, const char *key, const char *path,
     for (size_t i = 0; i < SHA256_BYTES; i++)
         snprintf(digits + 2 * i, 3, "%02x", block[i]);
     snprintf(hash_key, sizeof hash_key, "%s_sha256", key);
-    c->record =
-        rf_json_set(rf_json_set(c->record, key, console_json_text(path)),
-                    hash_key, json_string(digits));
+    c->record = rf_json_set(rf_json_set(c->record, key, rf_json_of_text(path)),
+                            hash_key, json_string(digits));
     return st;
 }
 

@@ -252,7 +252,7 @@ static rf_status report(const device *d, rf_error *err)
     if (o->json)
         return console_json(
             json_pack("{ss so}", "name", d->name, "model",
-                      model ? console_json_text(model) : json_null()),
+                      model ? rf_json_of_text(model) : json_null()),
             err);
     if (model)
         console_row("model", "%s", model);

@@ -26,6 +26,17 @@ const command command_table[] = {
      "the mean and standard deviation over the seeds.",
      {"my-run.yaml --strategy top-n,collective --seed 1,2,3 --out runs/d",
       "my-run.yaml --keep 0.1,0.2 --keep 0.1:60,0.4:40 --out runs/e --resume"}},
+    {"report",
+     REPORT,
+     run_report,
+     "RUN...",
+     "compare runs and sweeps in plots",
+     "A RUN is the folder of a run, or one with runs below it, such as a "
+     "sweep's. The "
+     "page plots them by round, bytes and time, with runs that differ only in "
+     "their "
+     "seed as one curve. It is one file, and needs no network.",
+     {"runs/a runs/b --out compare.html", "runs/d"}},
     {"launch",
      LAUNCH,
      run_launch,

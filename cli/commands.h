@@ -19,7 +19,7 @@ extern const command command_table[]; /* ends with a row of zeros */
 command_fn run_simulate, run_serve, run_launch, run_client, run_status,
     run_invite, run_devices, run_eval, run_export, run_spectrum, run_shard,
     run_merge, run_data, run_predict, run_sweep, run_plan, run_certify,
-    run_doctor;
+    run_report, run_doctor;
 
 void help_overview(void);
 rf_status help_command(const command *c, rf_error *err);

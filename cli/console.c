@@ -131,16 +131,6 @@ rf_status console_json(json_t *result, rf_error *err)
     return RF_OK;
 }
 
-json_t *console_json_text(const char *text)
-{
-    if (rf_text_is_utf8(text))
-        return json_string(text);
-    rf_path copy;
-    snprintf(copy.text, sizeof copy.text, "%s", text);
-    rf_text_defuse(copy.text);
-    return json_string(copy.text);
-}
-
 progress progress_start(uint64_t rounds_done, uint64_t rounds,
                         bool among_others)
 {

@@ -24,9 +24,6 @@ void console_row(const char *label, const char *format, ...) RF_PRINTF(2, 3);
 /* Prints and releases a result; NULL means that memory ran out. */
 rf_status console_json(json_t *result, rf_error *err);
 
-/* A path or a name as a JSON string, even if it is not UTF-8. */
-json_t *console_json_text(const char *text);
-
 /* A bar on a terminal, and otherwise a plain line now and then. */
 typedef struct {
     uint64_t first, last; /* the rounds done at the start, and at the end */

@@ -89,7 +89,7 @@ static json_t *json_of_names(const rf_strings *names)
 {
     json_t *list = json_array();
     for (size_t i = 0; i < names->count; i++)
-        list = rf_json_append(list, console_json_text(names->items[i]));
+        list = rf_json_append(list, rf_json_of_text(names->items[i]));
     return list;
 }
 

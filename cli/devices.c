@@ -13,7 +13,7 @@ static rf_status add_score(const json_t *record, void *context, rf_error *err)
 {
     const listing *l = context;
     const rf_device *device =
-        rf_registry_named(l->registry, string_at(record, "device"));
+        rf_registry_named(l->registry, rf_json_string_at(record, "device"));
     json_t *score = device ? json_deep_copy(record) : NULL;
     json_object_del(score, "device");
     json_object_del(score, "keep");
@@ -71,17 +71,17 @@ static void tabulate(const json_t *list)
         char seen[32] = "-";
         if (json_is_number(json_object_get(d, "seen_seconds_ago")))
             snprintf(seen, sizeof seen, "%.0f s",
-                     number_at(d, "seen_seconds_ago"));
-        console_row("", "%-6g %-9s %9s  %-38s %s", number_at(d, "keep"),
-                    string_at(d, "state"), seen,
+                     rf_json_number_at(d, "seen_seconds_ago"));
+        console_row("", "%-6g %-9s %9s  %-38s %s", rf_json_number_at(d, "keep"),
+                    rf_json_string_at(d, "state"), seen,
                     score_describe(json_object_get(d, "score")).text,
-                    string_at(d, "name"));
+                    rf_json_string_at(d, "name"));
         const json_t *refusal = json_object_get(d, "refusal");
         if (json_is_object(refusal))
             console_row("", "%6s %s in round %lld: %s", "",
-                        string_at(refusal, "reason"),
-                        integer_at(refusal, "round"),
-                        string_at(refusal, "detail"));
+                        rf_json_string_at(refusal, "reason"),
+                        rf_json_integer_at(refusal, "round"),
+                        rf_json_string_at(refusal, "detail"));
     }
 }
 

@@ -21,7 +21,7 @@ static rf_status list_gpus(finding *f)
         rf_gpu gpu;
         RF_TRY(cuda->describe(&gpu, i, &f->note));
         f->gpus = rf_json_append(
-            f->gpus, json_pack("{so sI}", "name", console_json_text(gpu.name),
+            f->gpus, json_pack("{so sI}", "name", rf_json_of_text(gpu.name),
                                "memory_bytes", (json_int_t)gpu.memory_bytes));
     }
     rf_error_set(&f->note, "%zu GPU%s", count, count == 1 ? "" : "s");
@@ -44,8 +44,7 @@ static void show_gpus(const json_t *gpus)
         const json_t *gpu = json_array_get(gpus, i);
         console_row(" ", "cuda:%zu  %s, %.0f GiB", i,
                     json_string_value(json_object_get(gpu, "name")),
-                    json_number_value(json_object_get(gpu, "memory_bytes")) /
-                        0x1p30);
+                    rf_json_number_at(gpu, "memory_bytes") / 0x1p30);
     }
 }
 

@@ -139,7 +139,7 @@ static rf_status report(const target *t, const options *o, size_t before,
                      keep);
     if (o->json) {
         json_t *result =
-            json_pack("{so sf sI sI}", "out", console_json_text(o->out), "keep",
+            json_pack("{so sf sI sI}", "out", rf_json_of_text(o->out), "keep",
                       keep, "parameters", (json_int_t)after, "model_parameters",
                       (json_int_t)before);
         if (t->kind == TO_FOLDER)

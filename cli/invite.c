@@ -47,9 +47,8 @@ rf_status run_invite(workbench *w, rf_error *err)
                        o->out);
     RF_TRY(issue(o->out, o->checkpoint, &contact, err));
     if (o->json)
-        return console_json(json_pack("{so ss}", "out",
-                                      console_json_text(o->out), "server",
-                                      contact.url),
+        return console_json(json_pack("{so ss}", "out", rf_json_of_text(o->out),
+                                      "server", contact.url),
                             err);
     console_row("wrote", "%s", o->out);
     console_row("server", "%s", contact.url);

@@ -135,7 +135,7 @@ static rf_status merge(merger *m, workbench *w, rf_error *err)
 
     if (o->json)
         return console_json(json_pack("{so sI sI}", "out",
-                                      console_json_text(o->out), "clients",
+                                      rf_json_of_text(o->out), "clients",
                                       (json_int_t)merged, "left_out",
                                       (json_int_t)(m->sent.count - merged)),
                             err);

@@ -41,10 +41,11 @@ rf_status operator_ask(json_t **out, const char *folder, const char *path,
 score_label score_describe(const json_t *score)
 {
     score_label label = {"-"};
-    if (integer_at(score, "examples") > 0)
+    if (rf_json_integer_at(score, "examples") > 0)
         snprintf(label.text, sizeof label.text,
                  "%.1f%% on %lld examples, round %lld",
-                 100 * number_at(score, "accuracy"),
-                 integer_at(score, "examples"), integer_at(score, "round"));
+                 100 * rf_json_number_at(score, "accuracy"),
+                 rf_json_integer_at(score, "examples"),
+                 rf_json_integer_at(score, "round"));
     return label;
 }

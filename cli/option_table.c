@@ -501,6 +501,9 @@ const option option_table[] = {
     {"out", "FILE", NULL, INVITE, REQUIRED | FLAG_ONLY,
      "the invitation to write; keep it secret",
      as_text, AT(out)},
+    {"out", "FILE", "report.html", REPORT, FLAG_ONLY,
+     "the page to write; it replaces only an earlier report",
+     as_text, AT(out)},
     {"resume", NULL, "false", TRAINING, NOT_STORED,
      "continue the run in --out with its own options, or start it if there is "
      "none",
@@ -539,7 +542,7 @@ const option option_table[] = {
     {"rank-timeout", "TIME", "60s", TRAINING, MAY_CHANGE,
      "under MPI, end the job if a rank is silent for this long",
      as_time, AT(crew.patience_ms), 1000},
-    {"json", NULL, "false", COMPUTING | OPERATING | SWEEP, NOT_STORED,
+    {"json", NULL, "false", COMPUTING | OPERATING | SWEEP | REPORT, NOT_STORED,
      "print the result as one JSON object",
      as_switch, AT(json)},
     {"quiet", NULL, "false", (READING & ~DATA) | SWEEP, NOT_STORED,

@@ -123,7 +123,8 @@ static rf_status read_flag(options *o, int *at, int argc, char **argv,
 
 static bool takes_checkpoint(const options *o)
 {
-    return !(o->command & (TRAINING | SWEEP | CLIENT | DOCTOR | DATA | PLAN));
+    return !(o->command &
+             (TRAINING | SWEEP | CLIENT | DOCTOR | DATA | PLAN | REPORT));
 }
 
 /* Data, and the index of a sharded checkpoint, may be JSON too. */
@@ -138,7 +139,8 @@ static bool names_run_file(const options *o, const char *word)
 static rf_status read_operand(options *o, const char *word, rf_error *err)
 {
     bool is_run_file = names_run_file(o, word);
-    if (o->command == PREDICT && o->checkpoint && !is_run_file)
+    if (o->command == REPORT ||
+        (o->command == PREDICT && o->checkpoint && !is_run_file))
         return rf_strings_add(&o->inputs, word, err);
     if (o->command == DATA && !o->data && !is_run_file)
         return options_offer(o, option_find("data", DATA), word, FROM_FLAG,

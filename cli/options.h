@@ -28,6 +28,7 @@ enum {
     SWEEP = 1 << 15,
     PLAN = 1 << 16,
     CERTIFY = 1 << 17,
+    REPORT = 1 << 18,
 
     SERVING = SERVE | LAUNCH,
     TRAINING = SIMULATE | SERVING,
@@ -62,7 +63,7 @@ typedef struct {
     unsigned command;
     const char *checkpoint; /* the MODEL or RUN argument */
     const char *run_file;
-    rf_strings inputs; /* the arguments after MODEL */
+    rf_strings inputs; /* the arguments after MODEL, or a report's runs */
     rf_strings varied; /* a sweep's flags for its runs: a name, its text, ... */
     size_t jobs;
     const char *base;

@@ -43,13 +43,13 @@ static rf_status record(oracle *o, const char *path, size_t index, size_t top,
     json_t *classes = json_array(), *probabilities = json_array();
     for (const guess *g = o->guesses; g < o->guesses + top; g++) {
         classes = rf_json_append(
-            classes, console_json_text(o->w->network.classes.items[g->label]));
+            classes, rf_json_of_text(o->w->network.classes.items[g->label]));
         probabilities =
             rf_json_append(probabilities, rf_json_of_real(g->probability));
     }
     o->results = rf_json_append(
         o->results,
-        json_pack("{so sI so so}", "input", console_json_text(path), "index",
+        json_pack("{so sI so so}", "input", rf_json_of_text(path), "index",
                   (json_int_t)(index == WHOLE_FILE ? 0 : index), "classes",
                   classes, "probabilities", probabilities));
     return o->results ? RF_OK : rf_fail_nomem(err);

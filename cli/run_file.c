@@ -174,7 +174,7 @@ json_t *run_file_given(const options *o)
              (row->commands & o->command && row->traits & FEEDS_OTHERS)) &&
             o->origins[row - option_table] >= FROM_FILE)
             given = rf_json_set(given, row->name,
-                                console_json_text(settled(&room, o, row)));
+                                rf_json_of_text(settled(&room, o, row)));
     }
     return given;
 }

@@ -37,6 +37,8 @@ static void announce(const training *t)
     if (o->quiet)
         return;
     console_note("listening at %s", contact->url);
+    console_note("watch it there in a browser, with %s/" RF_OPERATOR_TOKEN_FILE,
+                 t->run.folder.text);
     if (contact->pinned)
         console_note("devices pin %s", contact->pin);
     if (o->command == SERVE)

@@ -77,7 +77,7 @@ static rf_status report(const workbench *w, const rf_plan *plan, rf_error *err)
         bytes += rf_plan_bytes_down(plan, w->model, client);
     if (w->options.json)
         return console_json(
-            json_pack("{so sI sI sI}", "out", console_json_text(w->options.out),
+            json_pack("{so sI sI sI}", "out", rf_json_of_text(w->options.out),
                       "shards", (json_int_t)count, "bytes", (json_int_t)bytes,
                       "model_bytes", (json_int_t)rf_model_bytes(w->model)),
             err);

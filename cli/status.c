@@ -30,7 +30,7 @@ static rf_status read_folder(json_t **out, const char *folder, rf_error *err)
     json_t *last = json_null();
     rf_status st =
         rf_journal_read(folder, RF_METRICS_FILE, remember, &last, err);
-    json_int_t round = integer_at(last, "round");
+    json_int_t round = rf_json_integer_at(last, "round");
     *out =
         json_pack("{sI sI ss ss sI so}", "round", round, "rounds_done", round,
                   "state", "stopped", "activity", "the server is not running",
@@ -45,17 +45,18 @@ static void show_safeguards(const json_t *status, const json_t *last)
     const json_t *refusals = json_object_get(last, RF_KEY_REFUSALS),
                  *privacy = json_object_get(status, "privacy");
     json_int_t faults =
-        integer_at(json_object_get(status, "faults"), "confirmed");
+        rf_json_integer_at(json_object_get(status, "faults"), "confirmed");
     if (privacy || json_object_get(last, "epsilon"))
         console_row("epsilon", "%.4g",
-                    number_at(privacy ? privacy : last, "epsilon"));
+                    rf_json_number_at(privacy ? privacy : last, "epsilon"));
     if (faults)
         console_row("hardware faults", "%lld, computed again", faults);
     size_t count = json_array_size(refusals);
     for (size_t i = 0; i < rf_min(count, MOST_REFUSALS_SHOWN); i++) {
         const json_t *r = json_array_get(refusals, i);
-        console_row(string_at(r, "reason"), "%s: %s", string_at(r, "client"),
-                    string_at(r, "detail"));
+        console_row(rf_json_string_at(r, "reason"), "%s: %s",
+                    rf_json_string_at(r, "client"),
+                    rf_json_string_at(r, "detail"));
     }
     if (count > MOST_REFUSALS_SHOWN)
         console_row("and", "%zu more in that round; --json has them",
@@ -66,26 +67,29 @@ static void tabulate(const json_t *status)
 {
     const json_t *last = json_object_get(status, "last_round"),
                  *classes = json_object_get(status, "classes");
-    console_row("state", "%s", string_at(status, "activity"));
+    console_row("state", "%s", rf_json_string_at(status, "activity"));
     if (json_object_get(status, "rounds"))
         console_row("rounds done", "%lld of %lld",
-                    integer_at(status, "rounds_done"),
-                    integer_at(status, "rounds"));
+                    rf_json_integer_at(status, "rounds_done"),
+                    rf_json_integer_at(status, "rounds"));
     else
-        console_row("rounds done", "%lld", integer_at(status, "rounds_done"));
-    console_row("devices", "%lld", integer_at(status, "clients"));
+        console_row("rounds done", "%lld",
+                    rf_json_integer_at(status, "rounds_done"));
+    console_row("devices", "%lld", rf_json_integer_at(status, "clients"));
     if (json_is_number(json_object_get(last, "train_loss")))
-        console_row("training loss", "%.4f", number_at(last, "train_loss"));
+        console_row("training loss", "%.4f",
+                    rf_json_number_at(last, "train_loss"));
     if (json_object_get(last, "test_accuracy"))
         console_row("test accuracy", "%.2f%%",
-                    100 * number_at(last, "test_accuracy"));
-    if (integer_at(status, "best_round"))
+                    100 * rf_json_number_at(last, "test_accuracy"));
+    if (rf_json_integer_at(status, "best_round"))
         console_row("best model", "round %lld",
-                    integer_at(status, "best_round"));
+                    rf_json_integer_at(status, "best_round"));
     for (size_t i = 0; i < json_array_size(classes); i++) {
         const json_t *c = json_array_get(classes, i);
         console_row("class", "keep %-5g  devices: %-5lld  score: %s",
-                    number_at(c, "keep"), integer_at(c, "devices"),
+                    rf_json_number_at(c, "keep"),
+                    rf_json_integer_at(c, "devices"),
                     score_describe(json_object_get(c, "score")).text);
     }
     show_safeguards(status, last);

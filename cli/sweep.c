@@ -10,6 +10,7 @@
 
 #include "cli/commands.h"
 #include "cli/console.h"
+#include "cli/report.h"
 #include "cli/run.h"
 #include "cli/sweep_results.h"
 #include "core/memory.h"
@@ -214,7 +215,7 @@ static rf_status end_run(sweep *s, const job *j, int exit, rf_error *err)
 
     json_t *record = json_array_get(s->records, j->cell), *outcome = NULL;
     if (diverged)
-        outcome = console_json_text(j->why.message);
+        outcome = rf_json_of_text(j->why.message);
     else
         RF_TRY(sweep_result_of(&outcome, folder.text, err));
     if (json_object_set_new(record, diverged ? "diverged" : "result", outcome))
@@ -290,6 +291,8 @@ static rf_status conduct(sweep *s, size_t processors, rf_error *err)
 
 static rf_status report(const sweep *s, rf_error *err)
 {
+    if (report_in_place(s->o->out, err) != RF_OK)
+        console_warn("the sweep's report is not written: %s", err->message);
     json_t *summary = sweep_summarise(&s->grid, s->records);
     rf_status st = sweep_write(s->o->out, SWEEP_RESULTS_FILE, summary, err);
     if (st == RF_OK)

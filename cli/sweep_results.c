@@ -18,7 +18,7 @@ rf_status sweep_record_read(json_t **out, const char *folder, rf_error *err)
     if (!rf_path_exists(path.text))
         return RF_OK;
     json_t *record = json_load_file(path.text, 0, NULL);
-    json_int_t format = json_integer_value(json_object_get(record, "format"));
+    json_int_t format = rf_json_integer_at(record, "format");
     if (format == SWEEP_FORMAT &&
         json_is_object(json_object_get(record, "options"))) {
         *out = record;
@@ -58,7 +58,7 @@ rf_status sweep_result_of(json_t **out, const char *folder, rf_error *err)
          last = line) {
         json_decref(last);
         for (size_t i = 0; i < RF_COUNT(summed); i++)
-            sums[i] += json_number_value(json_object_get(line, summed[i]));
+            sums[i] += rf_json_number_at(line, summed[i]);
     }
     bool whole = last && feof(file);
     fclose(file);
@@ -113,7 +113,7 @@ static json_t *describe_group(const grid *g, size_t first,
            *deviation = json_object();
     for (size_t i = 0; i + 1 < g->axis_count; i++)
         values = rf_json_set(values, g->axes[i].name,
-                             console_json_text(grid_value(g, first, i)));
+                             rf_json_of_text(grid_value(g, first, i)));
     for (size_t cell = first; cell < first + grid_seeds(g); cell++)
         runs = rf_json_append(
             runs, describe_run(g, cell, json_array_get(records, cell)));

@@ -4,6 +4,7 @@
 
 #include "core/clock.h"
 #include "server/moments.h"
+#include "server/pages/report.h"
 
 static bool host_evaluates(const training *t)
 {
@@ -73,6 +74,7 @@ rf_status training_commit(void *context, rf_metrics *metrics, rf_error *err)
     t->run.rounds_done = metrics->round;
     t->latest = *metrics;
     t->latest.review = NULL;
+    views_update(&t->views, metrics, o->stay && training_is_over(t));
     if (!o->quiet)
         progress_show(&t->progress, metrics);
     return RF_OK;
@@ -157,13 +159,13 @@ static rf_status report(training *t, double started_s, rf_error *err)
     if (m->round == 0 && !*t->interrupted) /* the run was over already */
         RF_TRY(evaluate(&t->latest, t, err));
     double seconds = rf_clock_seconds() - started_s;
-    rf_path model;
+    rf_path model, page;
     RF_TRY(rf_path_join(&model, t->run.folder.text, RF_MODEL_FILE, err));
     double epsilon = rf_ledger_epsilon(&t->run.ledger);
     if (t->w->options.json) {
         json_t *result = json_pack(
-            "{so so sI sf}", "out", console_json_text(t->run.folder.text),
-            "model", console_json_text(model.text), "rounds",
+            "{so so sI sf}", "out", rf_json_of_text(t->run.folder.text),
+            "model", rf_json_of_text(model.text), "rounds",
             (json_int_t)t->run.rounds_done, "seconds", seconds);
         if (epsilon > 0)
             result = rf_json_set(result, "epsilon", json_real(epsilon));
@@ -178,6 +180,9 @@ static rf_status report(training *t, double started_s, rf_error *err)
     console_row("rounds", "%" PRIu64, t->run.rounds_done);
     console_row("time", "%.1f s", seconds);
     console_row("model", "%s", model.text);
+    RF_TRY(rf_path_join(&page, t->run.folder.text, RF_REPORT_FILE, err));
+    if (rf_path_exists(page.text))
+        console_row("report", "%s", page.text);
     return RF_OK;
 }
 
@@ -193,7 +198,9 @@ static rf_status conduct(training *t,
     introduce(t);
     t->progress = progress_start(t->run.rounds_done, o->settings.rounds,
                                  o->command != SIMULATE);
+    t->views = views_open(t->run.folder.text, t->run.rounds_done);
     rf_status st = drive(t, err);
+    views_close(&t->views);
     if (st == RF_OK)
         return t->run.host ? RF_OK : report(t, started_s, err);
     const rf_collectives *ranks = t->w->engine->post.ranks;

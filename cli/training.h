@@ -5,11 +5,13 @@
 
 #include "cli/console.h"
 #include "cli/run.h"
+#include "cli/views.h"
 
 typedef struct {
     workbench *w;
     run run;
     progress progress;
+    views views;
     rf_metrics latest;
     const atomic_bool *interrupted;
     void *context; /* the command's */

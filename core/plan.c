@@ -51,6 +51,7 @@ void rf_plan_destroy(rf_plan *plan)
     if (plan->path)
         close(plan->fd);
     free(plan->path);
+    free(plan->values);
     free(plan->layers);
     free(plan->keeps);
     free(plan);

@@ -42,6 +42,11 @@ typedef struct {
     bool residual;         /* each layer that is held as terms comes with one */
     char *path;            /* of its file, which is open as `fd`; or NULL */
     int fd;
+
+    /* The spectra that it was drawn from, as rf_spectra has them; NULL if
+     * nothing was decomposed, or if the plan was read back from a file. */
+    double *values;
+    rf_keep known;
 } rf_plan;
 
 /* A plan in which every member holds every tensor whole. Without `members`,

@@ -1,6 +1,9 @@
 #include "formats/json.h"
 
 #include <math.h>
+#include <stdio.h>
+
+#include "core/file.h"
 
 /* A tree takes up to eighty times the room of its text, so the values are
  * counted first. Each but the root follows a comma or an opening bracket. */
@@ -46,6 +49,16 @@ json_t *rf_json_set(json_t *object, const char *key, json_t *value)
         return object;
     json_decref(object);
     return NULL;
+}
+
+json_t *rf_json_of_text(const char *text)
+{
+    if (rf_text_is_utf8(text))
+        return json_string(text);
+    rf_path copy;
+    snprintf(copy.text, sizeof copy.text, "%s", text);
+    rf_text_defuse(copy.text);
+    return json_string(copy.text);
 }
 
 json_t *rf_json_of_strings(const rf_strings *list)

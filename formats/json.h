@@ -14,6 +14,25 @@
 rf_status rf_json_parse(json_t **out, const char *text, size_t length,
                         rf_error *err);
 
+/* An object's member, or 0 or "" if it has none of that type. */
+static inline json_int_t rf_json_integer_at(const json_t *object,
+                                            const char *key)
+{
+    return json_integer_value(json_object_get(object, key));
+}
+
+static inline double rf_json_number_at(const json_t *object, const char *key)
+{
+    return json_number_value(json_object_get(object, key));
+}
+
+static inline const char *rf_json_string_at(const json_t *object,
+                                            const char *key)
+{
+    const char *text = json_string_value(json_object_get(object, key));
+    return text ? text : "";
+}
+
 /* Each of these returns NULL when it fails, and takes NULL as a failure before
  * it, so a caller checks only the last. */
 
@@ -23,6 +42,8 @@ json_t *rf_json_append(json_t *array, json_t *item);
 /* Sets `key` in `object`, taking over `object` and `value`. */
 json_t *rf_json_set(json_t *object, const char *key, json_t *value);
 
+json_t *rf_json_of_text(
+    const char *text); /* a path or a name, even if it is not UTF-8 */
 json_t *rf_json_of_strings(const rf_strings *list);
 json_t *rf_json_of_shape(const rf_shape *shape);
 json_t *rf_json_of_real(double value); /* null if it is not finite */

@@ -1,14 +1,9 @@
 /* The files of nn/models, embedded by the assembler. */
+#include "core/embed.h"
 #include "nn/architecture.h"
 
-#define EMBED(model)                                  \
-    __asm__(".pushsection .rodata\n"                  \
-            "rf_model_text_" #model ":\n"             \
-            ".incbin \"nn/models/" #model ".yaml\"\n" \
-            ".byte 0\n"                               \
-            ".popsection");                           \
-    extern const char rf_model_text_##model[]         \
-        __attribute__((visibility("hidden")))
+#define EMBED(model) \
+    RF_EMBED(rf_model_text_##model, "nn/models/" #model ".yaml")
 
 EMBED(mlp);
 EMBED(cnn);

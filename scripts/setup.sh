@@ -47,7 +47,7 @@ install_packages() {
 }
 
 install_python() {
-    install_packages python3-venv protobuf-compiler openssl g++ time
+    install_packages python3-venv protobuf-compiler openssl g++ time chromium
     cmp -s requirements-dev.txt .venv/installed.txt && return 0
     echo "setup: installing PyTorch and the test tools into .venv" >&2
     [ -x .venv/bin/pip ] || /usr/bin/python3 -m venv .venv
@@ -87,7 +87,7 @@ build)
         libturbojpeg0-dev libpng-dev libexif-dev libcmocka-dev \
         libprotobuf-c-dev protobuf-c-compiler libxxhash-dev libsodium-dev \
         libcurl4-openssl-dev libmicrohttpd-dev libgnutls28-dev \
-        libarchive-dev libcsv-dev
+        libarchive-dev libcsv-dev libjs-chart.js
     ;;
 fuzz) install_packages clang libclang-rt-14-dev ;;
 cross) install_packages gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user ;;

@@ -109,8 +109,7 @@ static rf_status survey_round(const json_t *record, void *context,
                               rf_error *err)
 {
     const survey *s = context;
-    uint64_t round =
-        (uint64_t)json_integer_value(json_object_get(record, "round"));
+    uint64_t round = (uint64_t)rf_json_integer_at(record, "round");
     const json_t *score = json_object_get(record, "validation_accuracy");
     if (!score)
         score = json_object_get(record, "test_accuracy");

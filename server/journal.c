@@ -85,7 +85,19 @@ rf_status rf_journal_append(rf_journal *journal, json_t *record, bool durable,
 typedef struct {
     rf_record_fn *take;
     void *context;
+    bool to_the_end; /* a last line needs no newline */
 } reader;
+
+static rf_status take_line(const rf_journal *journal, const char *line,
+                           size_t length, reader r, rf_error *err)
+{
+    size_t mark = length >= 3 && memcmp(line, "\xEF\xBB\xBF", 3) == 0 ? 3 : 0;
+    json_t *record = json_loadb(line + mark, length - mark, 0, NULL);
+    rf_status st =
+        json_is_object(record) ? r.take(record, r.context, err) : RF_OK;
+    json_decref(record);
+    return st == RF_OK ? st : rf_fail_in(err, st, "%s", journal->path.text);
+}
 
 /* Takes the whole lines of the next `size` bytes, and says if there were that
  * many. */
@@ -95,31 +107,27 @@ static rf_status follow_some(bool *more, rf_journal *journal, char *bytes,
     ssize_t count = pread(journal->fd, bytes, size, journal->followed);
     if (count < 0)
         return rf_fail_errno(err, "read", journal->path.text);
-    for (char *line = bytes, *end;
-         (end = memchr(line, '\n', (size_t)(bytes + count - line)));
+    char *line = bytes;
+    for (char *end; (end = memchr(line, '\n', (size_t)(bytes + count - line)));
          line = end + 1) {
-        json_t *record = json_loadb(line, (size_t)(end - line), 0, NULL);
-        rf_status st =
-            json_is_object(record) ? r.take(record, r.context, err) : RF_OK;
-        json_decref(record);
-        if (st != RF_OK)
-            return rf_fail_in(err, st, "%s", journal->path.text);
+        RF_TRY(take_line(journal, line, (size_t)(end - line), r, err));
         journal->followed += end + 1 - line;
     }
     *more = (size_t)count == size;
-    return RF_OK;
+    return r.to_the_end && !*more
+               ? take_line(journal, line, (size_t)(bytes + count - line), r,
+                           err)
+               : RF_OK;
 }
 
-rf_status rf_journal_follow(rf_journal *journal, rf_record_fn *take,
-                            void *context, rf_error *err)
+static rf_status follow(rf_journal *journal, reader r, rf_error *err)
 {
     char usual[LINE_BYTES];
     size_t size = LINE_BYTES;
     for (bool more = true; more;) {
         char *bytes = size == LINE_BYTES ? usual : rf_malloc(size, 1);
         off_t before = journal->followed;
-        rf_status st = bytes ? follow_some(&more, journal, bytes, size,
-                                           (reader){take, context}, err)
+        rf_status st = bytes ? follow_some(&more, journal, bytes, size, r, err)
                              : rf_fail_nomem(err);
         if (bytes != usual)
             free(bytes);
@@ -131,6 +139,12 @@ rf_status rf_journal_follow(rf_journal *journal, rf_record_fn *take,
     return RF_OK;
 }
 
+rf_status rf_journal_follow(rf_journal *journal, rf_record_fn *take,
+                            void *context, rf_error *err)
+{
+    return follow(journal, (reader){take, context}, err);
+}
+
 rf_status rf_journal_read(const char *folder, const char *name,
                           rf_record_fn *take, void *context, rf_error *err)
 {
@@ -140,7 +154,7 @@ rf_status rf_journal_read(const char *folder, const char *name,
     if (!rf_path_exists(path.text))
         return RF_OK;
     RF_TRY(rf_journal_open(&journal, folder, name, false, err));
-    rf_status st = rf_journal_follow(journal, take, context, err);
+    rf_status st = follow(journal, (reader){take, context, true}, err);
     rf_journal_close(journal);
     return st;
 }

@@ -50,6 +50,7 @@ static void count_bytes(rf_metrics *m, const rf_cargo *cargo, bool answered)
         m->bytes_down +=
             rf_wire_bytes_down(t, terms, cargo->wire, cargo->plan->residual);
         m->bytes_up += answered ? rf_wire_bytes_up(t, terms, cargo->wire) : 0;
+        m->bytes_dense += (1U + answered) * rf_wire_bytes_up(t, 0, cargo->wire);
     }
 }
 
@@ -105,14 +106,15 @@ json_t *rf_faults_json(const rf_fault_counts *counts)
 
 json_t *rf_metrics_json(const rf_metrics *metrics)
 {
-    json_t *line =
-        json_pack("{sI sI sI so sI sI sf}", "round", (json_int_t)metrics->round,
-                  "clients", (json_int_t)metrics->clients, "left_out",
-                  (json_int_t)metrics->left_out, "train_loss",
-                  rf_json_of_real(metrics->train_loss), "bytes_down",
-                  (json_int_t)metrics->bytes_down, "bytes_up",
-                  (json_int_t)metrics->bytes_up, "seconds",
-                  round(metrics->seconds * 1e6) / 1e6);
+    json_t *line = json_pack("{sI sI sI so sI sI sI sf}", "round",
+                             (json_int_t)metrics->round, "clients",
+                             (json_int_t)metrics->clients, "left_out",
+                             (json_int_t)metrics->left_out, "train_loss",
+                             rf_json_of_real(metrics->train_loss), "bytes_down",
+                             (json_int_t)metrics->bytes_down, "bytes_up",
+                             (json_int_t)metrics->bytes_up, "bytes_dense",
+                             (json_int_t)metrics->bytes_dense, "seconds",
+                             round(metrics->seconds * 1e6) / 1e6);
     if (metrics->probes & RF_PROBE_SPECTRUM) {
         line = rf_json_set(line, "effective_rank",
                            rf_json_of_real(metrics->spectrum.effective_rank));

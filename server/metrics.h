@@ -7,12 +7,17 @@
 #include "server/coordinator.h"
 #include "server/probes.h"
 
+#define RF_METRICS_FILE "metrics.jsonl"
+#define RF_SCORES_FILE \
+    "evaluations.jsonl" /* a served run's, from its devices */
+
 typedef struct {
     uint64_t round;
     size_t clients;    /* whose updates were accepted */
     size_t left_out;   /* the other members */
     double train_loss; /* their mean, by examples; NaN if there is none */
     uint64_t bytes_down, bytes_up;
+    uint64_t bytes_dense; /* both ways, had the members trained whole layers */
     double seconds;
     rf_evaluation test, validation,
         holdout; /* of no examples if not evaluated */

@@ -125,7 +125,7 @@ static rf_device *add_device(rf_registry *r, const rf_claim *claim)
 static rf_status replay_join(rf_registry *r, const json_t *record,
                              rf_error *err)
 {
-    json_int_t keep = json_integer_value(json_object_get(record, "keep"));
+    json_int_t keep = rf_json_integer_at(record, "keep");
     rf_claim claim = {
         .keep = (rf_keep)keep,
         .evaluates = json_is_true(json_object_get(record, "evaluates")),
@@ -177,8 +177,7 @@ static rf_status replay_invite(rf_registry *r, const json_t *record,
 static rf_status replay(const json_t *record, void *context, rf_error *err)
 {
     rf_registry *r = context;
-    if (json_integer_value(json_object_get(record, "format")) >
-        RF_DEVICES_FORMAT)
+    if (rf_json_integer_at(record, "format") > RF_DEVICES_FORMAT)
         return rf_fail(err, RF_EINVAL,
                        "this Refract reads it up to format %d; upgrade Refract",
                        RF_DEVICES_FORMAT);
@@ -196,8 +195,7 @@ static rf_status replay(const json_t *record, void *context, rf_error *err)
         return tell(r, device, err);
     }
     if (strcmp(event, "leave") == 0) {
-        uint64_t round =
-            (uint64_t)json_integer_value(json_object_get(record, "round"));
+        uint64_t round = (uint64_t)rf_json_integer_at(record, "round");
         if (device)
             device->left_after = round;
         for (size_t i = 0; !name && i < r->count; i++)

@@ -98,11 +98,6 @@ json_t *rf_review_of(const rf_round *round, const rf_guard *guard,
     return add_list(review, "typical_norms", describe_guard(guard));
 }
 
-static double number_at(const json_t *object, const char *key)
-{
-    return json_number_value(json_object_get(object, key));
-}
-
 void rf_review_recall(rf_coordinator *coordinator, rf_guard *guard,
                       const json_t *record)
 {
@@ -110,10 +105,8 @@ void rf_review_recall(rf_coordinator *coordinator, rf_guard *guard,
     const json_t *item;
     json_array_foreach (json_object_get(record, RF_KEY_REFUSALS), i, item) {
         const char *name = json_string_value(json_object_get(item, "client"));
-        json_int_t strikes =
-                       json_integer_value(json_object_get(item, "strikes")),
-                   until =
-                       json_integer_value(json_object_get(item, "aside_until"));
+        json_int_t strikes = rf_json_integer_at(item, "strikes"),
+                   until = rf_json_integer_at(item, "aside_until");
         if (name && strikes > 0)
             rf_coordinator_mark(coordinator, name,
                                 (rf_mark){(unsigned)strikes, (uint64_t)until});
@@ -123,10 +116,10 @@ void rf_review_recall(rf_coordinator *coordinator, rf_guard *guard,
             rf_coordinator_mark(coordinator, json_string_value(item),
                                 (rf_mark){0});
     json_array_foreach (json_object_get(record, "typical_norms"), i, item) {
-        double keep = round(number_at(item, "keep") * RF_KEEP_ALL);
+        double keep = round(rf_json_number_at(item, "keep") * RF_KEEP_ALL);
         for (size_t part = 0;
              keep >= 1 && keep <= RF_KEEP_ALL && part < RF_PARTS; part++)
             guard->typical[(size_t)keep][part] =
-                (float)number_at(item, part_names[part]);
+                (float)rf_json_number_at(item, part_names[part]);
     }
 }

@@ -164,7 +164,7 @@ static rf_status read_members(rf_saved_round *saved, const json_t *list,
 static rf_status read_head(rf_saved_round *saved, rf_spool *spool, json_t *head,
                            const cursor *a, rf_error *err)
 {
-    if (json_integer_value(json_object_get(head, "format")) > RF_SPOOL_FORMAT)
+    if (rf_json_integer_at(head, "format") > RF_SPOOL_FORMAT)
         return rf_fail(err, RF_EIO, "%s is of a later format; upgrade Refract",
                        a->path);
     json_int_t number, attempt;

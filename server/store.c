@@ -101,7 +101,7 @@ static uint64_t round_of(const char *line, size_t length)
 {
     json_t *record =
         line[length - 1] == '\n' ? json_loadb(line, length, 0, NULL) : NULL;
-    json_int_t round = json_integer_value(json_object_get(record, "round"));
+    json_int_t round = rf_json_integer_at(record, "round");
     json_decref(record);
     return round > 0 ? (uint64_t)round : UINT64_MAX;
 }

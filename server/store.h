@@ -11,7 +11,6 @@
 
 #define RF_RUN_FILE "run.yaml"
 #define RF_MODEL_FILE "model.safetensors"
-#define RF_METRICS_FILE "metrics.jsonl"
 
 #define RF_KEY_ROUND "refract.round"
 

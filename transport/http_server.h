@@ -78,6 +78,10 @@ typedef struct {
 void rf_request_answer(rf_request *request, rf_answer answer, const void *bytes,
                        size_t count);
 
+/* The same for text that outlives the server, which is not copied. */
+void rf_request_answer_constant(rf_request *request, rf_answer answer,
+                                const char *text);
+
 /* One line of text says why. */
 void rf_request_refuse(rf_request *request, unsigned status, const char *format,
                        ...) RF_PRINTF(3, 4);

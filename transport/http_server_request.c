@@ -78,6 +78,14 @@ void rf_request_answer(rf_request *request, rf_answer answer, const void *bytes,
                                          MHD_RESPMEM_MUST_COPY));
 }
 
+void rf_request_answer_constant(rf_request *request, rf_answer answer,
+                                const char *text)
+{
+    give(request, answer,
+         MHD_create_response_from_buffer(strlen(text), (void *)text,
+                                         MHD_RESPMEM_PERSISTENT));
+}
+
 void rf_request_refuse(rf_request *request, unsigned status, const char *format,
                        ...)
 {

@@ -156,11 +156,11 @@ typedef struct {
     size_t *of_class[RF_KEEP_ALL + 1]; /* by tensor; NULL if not in use */
 } quotas;
 
-static rf_status allot(quotas *q, rf_keep keep, const double *values,
-                       rf_error *err)
+static rf_status allot(quotas *q, rf_keep keep, rf_error *err)
 {
     const rf_engine_round *round = &q->r->round;
-    rf_spectra spectra = {q->r->engine.model, values, round->dealing->known};
+    rf_spectra spectra = {q->r->engine.model, round->plan->values,
+                          round->plan->known};
     if (keep == 0 || keep == RF_KEEP_ALL || q->of_class[keep])
         return RF_OK;
     q->of_class[keep] = rf_malloc(spectra.model->count, sizeof(size_t));
@@ -222,20 +222,16 @@ static rf_status draw_owned(const rf_rank *r, rf_error *err)
 {
     const rf_engine_round *round = &r->round;
     quotas q = {r};
-    double *values = NULL;
-    rf_status st = round->settings.budget == RF_BUDGET_SPECTRAL
-                       ? share_values(&values, r, err)
-                       : RF_OK;
-    if (st == RF_OK)
-        st = allot(&q, leading_class(&round->settings), values, err);
+    round->plan->known = round->dealing->known;
+    RF_TRY(share_values(&round->plan->values, r, err));
+    rf_status st = allot(&q, leading_class(&round->settings), err);
     for (size_t c = 0; st == RF_OK && c < round->plan->client_count; c++)
-        st = allot(&q, round->members[c].keep, values, err);
+        st = allot(&q, round->members[c].keep, err);
     if (st == RF_OK)
         st = rf_pool_run(r->engine.post.backend->pool, round->dealing->count,
                          draw_layer, &q, err);
     for (size_t keep = 0; keep <= RF_KEEP_ALL; keep++)
         free(q.of_class[keep]);
-    free(values);
     return st;
 }
 

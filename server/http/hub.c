@@ -1,5 +1,7 @@
 #include "server/http/hub.h"
 
+#include <string.h>
+
 #include "core/memory.h"
 
 /* Waits end at different times, so that devices that came together do not all
@@ -111,4 +113,18 @@ void rf_answer_message(rf_request *request, const ProtobufCMessage *message)
     rf_request_answer(request, (rf_answer){200, RF_TYPE_PROTOBUF}, packed.bytes,
                       packed.size);
     free(packed.bytes);
+}
+
+void rf_answer_text(rf_request *request, const char *type, char *text)
+{
+    if (text)
+        rf_request_answer(request, (rf_answer){200, type}, text, strlen(text));
+    else
+        rf_request_refuse(request, 503, "the server is out of memory");
+    free(text);
+}
+
+void rf_answer_json(rf_request *request, json_t *value)
+{
+    rf_answer_text(request, "application/json", rf_json_finish(value));
 }

@@ -10,6 +10,7 @@
 
 #include "server/archive.h"
 #include "server/http/serve.h"
+#include "server/pages/history.h"
 #include "server/review.h"
 #include "server/spool.h"
 #include "server/worker.h"
@@ -49,6 +50,7 @@ typedef struct {
 } rf_upload;
 
 typedef struct rf_cut rf_cut;
+typedef struct rf_last_draw rf_last_draw;
 
 typedef struct {
     const rf_service *service;
@@ -97,12 +99,21 @@ typedef struct {
     uint64_t bytes_sent, bytes_received, updates_refused, rounds_retried;
     uint64_t refusals[RF_REFUSAL_REASONS];
     rf_fault_counts faults;
+
+    rf_history *history;
+    rf_last_draw *last_draw; /* or NULL */
+    double round_ms;         /* a moving mean of this process's rounds, or 0 */
 } rf_hub;
 
 /* ---- hub.c --------------------------------------------------------------- */
 
 #define RF_LOG(hub, level, ...) \
     rf_observer_log(&(hub)->service->observer, RF_LOG_##level, __VA_ARGS__)
+
+static inline double rf_hub_epsilon(const rf_hub *hub)
+{
+    return hub->last.round ? hub->last.epsilon : hub->service->epsilon;
+}
 
 /* Ends the run, unless `st` is RF_OK. */
 void rf_hub_check(rf_hub *hub, rf_status st, const rf_error *err);
@@ -127,6 +138,10 @@ void rf_hub_park(const rf_hub *hub, rf_wait *wait, rf_request *request,
                  size_t device);
 void rf_refuse_revoked(rf_request *request, const rf_device *device);
 void rf_answer_message(rf_request *request, const ProtobufCMessage *message);
+
+/* These take their body over; NULL means that memory ran out. */
+void rf_answer_text(rf_request *request, const char *type, char *text);
+void rf_answer_json(rf_request *request, json_t *value);
 
 /* ---- rounds.c ------------------------------------------------------------ */
 
@@ -171,7 +186,8 @@ void rf_call_expect(const rf_call *call, const ProtobufCMessageDescriptor *type,
 typedef void rf_route_fn(const rf_call *call);
 rf_route_fn rf_route_join, rf_route_task, rf_route_shard, rf_route_model,
     rf_route_frozen, rf_route_update_head, rf_route_update_put, rf_route_status,
-    rf_route_metrics;
+    rf_route_metrics, rf_route_devices, rf_route_spectrum, rf_route_history,
+    rf_route_page;
 
 /* Of a private run, only the operator may learn what the noise does not cover:
  * who is in a round, how many, and how they did. */
@@ -198,6 +214,13 @@ typedef struct {
 } rf_activity;
 rf_activity rf_hub_activity(const rf_hub *hub);
 
+/* At most RF_DEVICES_PER_PAGE, in the order of their joining; or NULL. */
+json_t *rf_devices_json(const rf_hub *hub, size_t first);
+
+/* Takes the spectra out of the plan that has just been drawn, to show them. */
+rf_status rf_last_draw_take(rf_hub *hub, rf_error *err);
+void rf_last_draw_destroy(rf_last_draw *draw);
+
 /* ---- scores.c ------------------------------------------------------------ */
 
 rf_status rf_scores_open(rf_hub *hub, rf_error *err);
@@ -212,6 +235,8 @@ typedef struct {
     size_t devices, scorers;
 } rf_class_summary;
 rf_class_summary rf_scores_of_class(const rf_hub *hub, rf_keep keep);
+
+json_t *rf_score_json(const rf_device_score *score); /* null for none */
 
 /* Logs the evaluated round's scores by class, once. */
 void rf_scores_report(rf_hub *hub);

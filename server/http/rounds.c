@@ -11,6 +11,8 @@
 #include "server/http/hub.h"
 #include "server/store.h"
 
+#define PACE_ROUNDS 5 /* about as many count toward the time that is left */
+
 /* ---- On the compute worker ----------------------------------------------- */
 
 static void narrow(float *values, size_t count)
@@ -164,6 +166,8 @@ static void decomposed(void *context, rf_status st, const rf_error *why)
     if (hub->status == RF_OK)
         rf_hub_check(hub, check_spool_room(hub, &err), &err);
     if (hub->status == RF_OK)
+        rf_hub_check(hub, rf_last_draw_take(hub, &err), &err);
+    if (hub->status == RF_OK)
         rf_hub_check(hub, seat_members(hub, &err), &err);
     if (hub->status != RF_OK)
         return;
@@ -236,6 +240,19 @@ static rf_status note_refusals(rf_hub *hub, const json_t *review,
     return RF_OK;
 }
 
+static rf_status note_progress(rf_hub *hub, rf_error *err)
+{
+    double took_ms = (double)(hub->now_ms - hub->opened_ms);
+    hub->round_ms +=
+        (took_ms - hub->round_ms) / (hub->round_ms > 0 ? PACE_ROUNDS : 1);
+    json_t *record = rf_metrics_json(&hub->last);
+    if (!record)
+        return rf_fail_nomem(err);
+    rf_history_add_round(hub->history, record);
+    json_decref(record);
+    return note_refusals(hub, hub->last.review, hub->last.round, err);
+}
+
 static void committed(void *context, rf_status st, const rf_error *why)
 {
     rf_hub *hub = context;
@@ -250,8 +267,7 @@ static void committed(void *context, rf_status st, const rf_error *why)
     hub->metrics.review = NULL;
     rf_fault_counts_add(&hub->faults, &hub->last.faults);
     rf_error err;
-    rf_hub_check(
-        hub, note_refusals(hub, hub->last.review, hub->last.round, &err), &err);
+    rf_hub_check(hub, note_progress(hub, &err), &err);
     hub->needed_ms = hub->now_ms;
     hub->rescan = true;
     rf_cuts_prune(hub, false);
@@ -352,9 +368,8 @@ static rf_status recall(const json_t *record, void *context, rf_error *err)
 {
     rf_hub *hub = context;
     rf_review_recall(hub->coordinator, &hub->service->engine->guard, record);
-    return note_refusals(
-        hub, record,
-        (uint64_t)json_integer_value(json_object_get(record, "round")), err);
+    return note_refusals(hub, record,
+                         (uint64_t)rf_json_integer_at(record, "round"), err);
 }
 
 rf_status rf_rounds_recover(rf_hub *hub, rf_error *err)

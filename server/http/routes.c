@@ -22,7 +22,8 @@ static void route_outline(const rf_call *call)
 #define BY_JOINERS (RF_BY_JOIN_TOKEN | RF_BY_INVITATION | RF_BY_DEVICE)
 #define BY_INSIDERS (RF_BY_JOIN_TOKEN | RF_BY_DEVICE | RF_BY_OPERATOR)
 
-/* A path that ends in a slash is followed by a task's id. */
+/* A path that ends in # is followed by a task's id, and one in * by any name.
+ */
 typedef struct {
     const char *method, *path;
     unsigned bearers;
@@ -33,27 +34,32 @@ static const route routes[] = {
     {"GET", "/v1/outline", BY_JOINERS, route_outline},
     {"POST", "/v1/join", BY_JOINERS, rf_route_join},
     {"POST", "/v1/task", RF_BY_DEVICE, rf_route_task},
-    {"GET", "/v1/shards/", RF_BY_DEVICE, rf_route_shard},
-    {"HEAD", "/v1/updates/", RF_BY_DEVICE, rf_route_update_head},
-    {"PUT", "/v1/updates/", RF_BY_DEVICE, rf_route_update_put},
+    {"GET", "/v1/shards/#", RF_BY_DEVICE, rf_route_shard},
+    {"HEAD", "/v1/updates/#", RF_BY_DEVICE, rf_route_update_head},
+    {"PUT", "/v1/updates/#", RF_BY_DEVICE, rf_route_update_put},
     {"GET", "/v1/model", RF_BY_DEVICE, rf_route_model},
     {"GET", "/v1/frozen", RF_BY_DEVICE, rf_route_frozen},
     {"GET", "/v1/status", BY_INSIDERS, rf_route_status},
+    {"GET", "/v1/history", RF_BY_OPERATOR, rf_route_history},
+    {"GET", "/v1/devices", RF_BY_OPERATOR, rf_route_devices},
+    {"GET", "/v1/spectrum", RF_BY_OPERATOR, rf_route_spectrum},
+    {"GET", "/", ~0U, rf_route_page},
+    {"GET", "/page/*", ~0U, rf_route_page},
     {"GET", "/metrics", BY_INSIDERS, rf_route_metrics},
     {"GET", "/healthz", ~0U, route_health},
     {"HEAD", "/healthz", ~0U, route_health},
 };
 
-static bool takes_id(const route *r)
+static size_t stem_of(const route *r)
 {
-    return r->path[strlen(r->path) - 1] == '/';
+    return strcspn(r->path, "#*");
 }
 
 static const route *find_route(rf_request *request)
 {
     const char *path = rf_request_path(request), *allowed = NULL;
     for (const route *r = routes; r < routes + RF_COUNT(routes); r++) {
-        if (strncmp(path, r->path, strlen(r->path) + !takes_id(r)) != 0)
+        if (strncmp(path, r->path, stem_of(r) + !r->path[stem_of(r)]) != 0)
             continue;
         if (strcmp(rf_request_method(request), r->method) == 0)
             return r;
@@ -147,8 +153,8 @@ void rf_routes_handle(rf_request *request, void *context)
         return;
     }
     if (!still_welcome(&call) ||
-        (takes_id(r) &&
-         !find_seat(&call, rf_request_path(request) + strlen(r->path))))
+        (r->path[stem_of(r)] == '#' &&
+         !find_seat(&call, rf_request_path(request) + stem_of(r))))
         return;
     if (rf_request_length(request) > 0 && r->method[0] != 'P') {
         rf_request_refuse(request, 413, "this route takes no body");

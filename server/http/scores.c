@@ -14,10 +14,10 @@ static rf_status recall_score(const json_t *record, void *context,
     const json_t *loss = json_object_get(record, "loss");
     if (device)
         hub->presences[device->id].score = (rf_device_score){
-            (uint64_t)json_integer_value(json_object_get(record, "round")),
-            {(uint64_t)json_integer_value(json_object_get(record, "examples")),
+            (uint64_t)rf_json_integer_at(record, "round"),
+            {(uint64_t)rf_json_integer_at(record, "examples"),
              json_is_number(loss) ? json_number_value(loss) : NAN,
-             json_number_value(json_object_get(record, "accuracy"))},
+             rf_json_number_at(record, "accuracy")},
         };
     return RF_OK;
 }
@@ -59,6 +59,7 @@ void rf_scores_take(rf_hub *hub, const rf_device *device, rf_device_score score)
         device->claim.name, "keep", rf_keep_ratio(device->claim.keep),
         "examples", (json_int_t)score.report.examples, "loss",
         rf_json_of_real(score.report.loss), "accuracy", score.report.accuracy);
+    rf_history_add_score(hub->history, record);
     if (rf_journal_append(hub->scores, record, false, &err) != RF_OK)
         RF_LOG(hub, WARNING, "%s", err.message);
 }
@@ -86,6 +87,16 @@ rf_class_summary rf_scores_of_class(const rf_hub *hub, rf_keep keep)
     total->loss /= fmax(1, (double)total->examples);
     total->accuracy /= fmax(1, (double)total->examples);
     return sum;
+}
+
+json_t *rf_score_json(const rf_device_score *score)
+{
+    if (score->report.examples == 0)
+        return json_null();
+    return json_pack("{sI sI so sf}", "round", (json_int_t)score->round,
+                     "examples", (json_int_t)score->report.examples, "loss",
+                     rf_json_of_real(score->report.loss), "accuracy",
+                     score->report.accuracy);
 }
 
 void rf_scores_report(rf_hub *hub)

@@ -41,6 +41,7 @@ static rf_status open_hub(rf_hub *hub, rf_error *err)
     hub->now_ms = rf_clock_ms();
     RF_TRY(rf_rounds_recover(hub, err));
     RF_TRY(rf_scores_open(hub, err));
+    RF_TRY(rf_history_read(&hub->history, s->folder, err));
     rf_outline outline =
         rf_settings_outline(s->settings, s->fleet, hub->committed);
     RF_TRY(rf_outline_pack(&hub->outline, &outline, err));
@@ -73,6 +74,8 @@ static void close_hub(rf_hub *hub)
     rf_coordinator_destroy(hub->coordinator);
     rf_registry_close(hub->registry);
     rf_journal_close(hub->scores);
+    rf_history_destroy(hub->history);
+    rf_last_draw_destroy(hub->last_draw);
     free(hub->outline.bytes);
     for (size_t i = 0; i < hub->presence_count; i++)
         json_decref(hub->presences[i].refusal);

@@ -7,7 +7,6 @@
 #include "server/engine.h"
 #include "server/metrics.h"
 
-#define RF_SCORES_FILE "evaluations.jsonl"
 #define RF_DEVICES_PER_PAGE 1000 /* of /v1/status */
 
 typedef struct {
