@@ -1,5 +1,6 @@
 # make          the program, at build/refract, and the two libraries
 # make run      train a small federation
+# make install  under DESTDIR and PREFIX; see also packaging/
 # make test     the whole suite; T=WORD runs the tests whose names hold WORD
 # make sanitize the suite under AddressSanitizer and UBSan
 # make lint     formatting, static analysis, types, and warnings as errors
@@ -20,6 +21,10 @@ ifeq ($(origin CC),default)
 CC := gcc
 endif
 
+ifdef SYSROOT
+override CC += --sysroot=$(SYSROOT)
+endif
+
 WARNINGS := -Wall -Wextra -Wconversion -Wshadow -Wformat=2 -Wvla \
             -Wmissing-prototypes -Wno-unused-parameter \
             -Wno-missing-field-initializers $(if $(WERROR),-Werror)
@@ -33,9 +38,9 @@ LIBS = $(shell pkg-config --libs $(PACKAGES)) -lcsv -lm -pthread
 
 # Only the vector kernels may fuse a multiply and an add: results elsewhere
 # must not depend on what the compiler felt like.
-LANGUAGE = -std=c11 -D_GNU_SOURCE $(INCLUDES) $(WARNINGS)
+LANGUAGE = -std=c11 -D_GNU_SOURCE -D_FILE_OFFSET_BITS=64 $(INCLUDES) $(WARNINGS)
 COMPILE = $(CC) $(LANGUAGE) -ffp-contract=off -fno-math-errno -fPIC -pthread \
-          -ffunction-sections -MMD -MP $(CPPFLAGS) $(CFLAGS)
+          -ffunction-sections -fdata-sections -MMD -MP $(CPPFLAGS) $(CFLAGS)
 LINK = $(CC) $(CFLAGS) $(LDFLAGS)
 
 say = @$(if $(V),,printf '  %-4s %s\n' $(1) $@;)$(if $(V),set -x;) mkdir -p $(@D);
@@ -80,7 +85,7 @@ $(foreach isa,$(ISAS) wide,$(eval $(call isa_rule,$(isa))))
 DEVICE_FORMATS := $(addprefix formats/,checkpoint_*.c dataset.c json.c \
                   safetensors_*.c scaling.c source.c yaml.c)
 DEVICE_TRANSPORT := $(filter-out transport/http_server% transport/listener.c \
-                    transport/certificate.c,$(wildcard transport/*.c))
+                    transport/certificate.c transport/secret.c,$(wildcard transport/*.c))
 DEVICE := $(call objects,core/*.c nn/*.c nn/kernels/*.c client/*.c $(DEVICE_FORMATS) \
           $(DEVICE_TRANSPORT)) $(BUILD)/obj/refract.pb-c.o \
           $(foreach isa,$(ISAS),$(call vector_objects,$(isa)))
@@ -149,7 +154,7 @@ sanitize:
 C_FOLDERS := core backends backends/mpi formats nn nn/kernels nn/kernels/vector spectral \
              sampling aggregation transport include client client/examples server \
              server/engine server/http server/onnx server/pages certify certify/onnx certify/rules \
-             cli tests tests/support tests/fuzz \
+             cli cli/alone tests tests/support tests/fuzz \
              tests/rig bench bench/ledger
 C_FILES := $(wildcard $(C_FOLDERS:%=%/*.c))
 H_FILES := $(wildcard $(C_FOLDERS:%=%/*.h))
@@ -201,15 +206,17 @@ accuracy: $(BUILD)/refract | setup-data
 bench-attacks bench-privacy: bench-%: $(BUILD)/refract | setup-data
 	$< sweep bench/$*.yaml --out runs/$* --resume
 
--include formats/messages.mk server/pages/pages.mk client/sdk.mk backends/mpi/mpi.mk backends/cuda/cuda.mk tests/cuda/double.mk \
-         tests/fuzz/fuzz.mk tests/rig/rig.mk tests/soak/soak.mk python/python.mk experiments/experiments.mk
+-include formats/messages.mk server/pages/pages.mk client/sdk.mk cli/alone/client.mk \
+         backends/mpi/mpi.mk backends/cuda/cuda.mk python/python.mk \
+         packaging/install.mk packaging/cross.mk experiments/experiments.mk \
+         tests/cuda/double.mk tests/fuzz/fuzz.mk tests/rig/rig.mk tests/soak/soak.mk
 
 # ---- Set-up -----------------------------------------------------------------
 
-.PHONY: setup-build setup-data setup-lint setup-lirpa setup-peers setup-python docs clean
+.PHONY: setup-build setup-data setup-lint setup-lirpa setup-peers setup-python setup-venv docs clean
 setup-build:
 	@scripts/setup.sh build
-setup-data setup-lint setup-lirpa setup-peers setup-python: setup-%: setup-build
+setup-data setup-lint setup-lirpa setup-peers setup-python setup-venv: setup-%: setup-build
 	@scripts/setup.sh $*
 
 docs: $(BUILD)/refract

@@ -17,6 +17,7 @@ from setuptools.command.build_py import build_py
 ROOT = Path(__file__).resolve().parent
 BUILD = os.environ.get("REFRACT_BUILD", "build")
 CC = shlex.split(os.environ.get("CC", "gcc"))
+CHART_JS = "/usr/share/javascript/chart.js/chart.min.js"
 
 # What Debian calls the package of each tool, and of each pkg-config name.
 TOOLS = {
@@ -81,6 +82,8 @@ class BuildLibraries(build_py):
         )
         if not succeeds(*CC, "-E", "-include", "csv.h", "-"):  # it has no .pc file
             for_server.append("libcsv-dev")
+        if not Path(os.environ.get("CHART_JS", CHART_JS)).exists():
+            for_server.append("libjs-chart.js")
         if for_client:
             more = f"\nand for more than a client:\n    {apt_line(for_server)}"
             raise SystemExit(

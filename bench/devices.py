@@ -130,6 +130,7 @@ class Server:
         self.address = Address(contact["port"], certificate)
         self._tls = self.address.context()
         self._token = (folder / "join.token").read_text().strip()
+        self._operator = (folder / "operator.token").read_text().strip()
         self._pid, self._stack, self._joined = pid, stack, 0
         self._threads = stack.enter_context(ThreadPoolExecutor(CONNECTING_THREADS))
         self.rounds_done()  # it answers only once it has finished starting
@@ -144,6 +145,16 @@ class Server:
         with connection.socket:
             connection.ask("GET /v1/status", self._token)
             return int(json.loads(bytes(connection.hear()))["rounds_done"])
+
+    def watch(self) -> float:
+        """The seconds of what the live page asks once a second."""
+        connection = Connection(self.address.port, self._tls)
+        with connection.socket:
+            started = time.perf_counter()
+            for route in "status", "devices":
+                connection.ask(f"GET /v1/{route}", self._operator)
+                connection.hear()
+            return time.perf_counter() - started
 
     def join(self, count: int) -> list[Device]:
         """New devices, each on a connection that it keeps."""

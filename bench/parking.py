@@ -22,6 +22,7 @@ class Parking:
     bytes_each: float
     round_seconds: float
     probe_seconds: list[float]
+    page_seconds: list[float]
 
 
 def probe(address: Address, parent: Pipe) -> None:
@@ -105,6 +106,7 @@ def park(program: str, tls: bool) -> Parking:
                 break
         server.rounds_done()  # by its answer, the last polls have been read
         growth = server.memory("VmRSS") - empty
+        page_seconds = [server.watch() for _ in range(21)]
 
         started = time.perf_counter()
         crowd.grow(1)
@@ -113,4 +115,4 @@ def park(program: str, tls: bool) -> Parking:
             if crowd.updates == PER_ROUND and server.rounds_done() == 1:
                 break
         round_seconds = time.perf_counter() - started
-    return Parking(growth / DEVICES, round_seconds, probe_seconds)
+    return Parking(growth / DEVICES, round_seconds, probe_seconds, page_seconds)

@@ -86,6 +86,8 @@ def parking(program: str, tls: bool) -> Iterator[Figure]:
         note=f"of {len(probes):,}",
     )
     yield Figure("  /healthz, median", statistics.median(probes), "ms")
+    looks = [1e3 * seconds for seconds in found.page_seconds]
+    yield median_of("  a refresh of the live page", looks, "ms", under=50)
 
 
 def rate(title: str, rates: list[float], at_least: float | None) -> Figure:

@@ -97,7 +97,7 @@ static rf_status conduct(certifying *c, rf_error *err)
     return st;
 }
 
-rf_status run_certify(workbench *w, rf_error *err)
+static rf_status run_certify(workbench *w, rf_error *err)
 {
     certifying c = {w, rf_crew_ranks(w->peers),
                     .started_s = rf_clock_seconds()};
@@ -111,3 +111,18 @@ rf_status run_certify(workbench *w, rf_error *err)
     rf_circuit_destroy(c.circuit);
     return st;
 }
+
+const command certify_command = {
+    "certify",
+    CERTIFY,
+    run_certify,
+    "MODEL [RUN.yaml]",
+    "prove that small changes to an input cannot change the answer",
+    "Each example comes back proved (unsat), broken by an input that the real "
+    "forward pass confirms (sat), or unknown. With --vnnlib it settles that "
+    "property instead. Under mpirun the ranks share the work, and each reads "
+    "the files.",
+    {"runs/a --data " FASHION_MNIST " --eps 2/255 --examples 100",
+     "runs/a --data photos --eps 0.01 --keep 0.1 --method bab --out proofs",
+     "--onnx net.onnx --vnnlib property.vnnlib --timeout 60s --json"},
+};

@@ -259,7 +259,7 @@ static rf_status report(const device *d, rf_error *err)
     return RF_OK;
 }
 
-rf_status run_client(workbench *w, rf_error *err)
+static rf_status run_client(workbench *w, rf_error *err)
 {
     device d = {w};
     rf_client_options settings = w->options.client;
@@ -279,3 +279,18 @@ rf_status run_client(workbench *w, rf_error *err)
     free(d.token);
     return st == RF_OK ? report(&d, err) : st;
 }
+
+const command client_command = {
+    "client",
+    CLIENT,
+    run_client,
+    "[RUN.yaml]",
+    "join a served run as a device",
+    "It trains on its data whenever it is asked to, reading them afresh if "
+    "they have changed, until the run is over. It waits out failures of the "
+    "network and "
+    "the server, and started again it goes on where it was.",
+    {"--invite kitchen.invite --data photos --name kitchen --keep 0.2",
+     "--server http://localhost:8470 --token-file runs/c/join.token --data "
+     "photos"},
+};

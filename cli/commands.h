@@ -11,18 +11,20 @@ typedef struct {
     unsigned id;
     command_fn *run;
     const char *operands, *summary, *details;
-    const char *examples[4];
+    const char *examples[4]; /* ends with NULL */
 } command;
 
-extern const command command_table[]; /* ends with a row of zeros */
+extern const command simulate_command, sweep_command, report_command,
+    launch_command, serve_command, client_command, status_command,
+    invite_command, devices_command, plan_command, data_command, eval_command,
+    predict_command, export_command, certify_command, spectrum_command,
+    shard_command, merge_command, doctor_command;
 
-command_fn run_simulate, run_serve, run_launch, run_client, run_status,
-    run_invite, run_devices, run_eval, run_export, run_spectrum, run_shard,
-    run_merge, run_data, run_predict, run_sweep, run_plan, run_certify,
-    run_report, run_doctor;
+/* In the order of the help; it ends with NULL. */
+extern const command *const command_table[];
 
-void help_overview(void);
-rf_status help_command(const command *c, rf_error *err);
-rf_status help_markdown(rf_error *err); /* docs/commands.md */
+command_fn run_simulate; /* which a sweep's children call */
+
+#define FASHION_MNIST "/usr/share/datasets/fashion-mnist" /* for examples */
 
 #endif

@@ -243,7 +243,7 @@ static void show(const findings *f, const workbench *w)
         console_row("note", "%s", w->notes.items[i]);
 }
 
-rf_status run_data(workbench *w, rf_error *err)
+static rf_status run_data(workbench *w, rf_error *err)
 {
     if (!w->options.data)
         return rf_fail(err, RF_EINVAL,
@@ -260,3 +260,16 @@ rf_status run_data(workbench *w, rf_error *err)
     rf_partition_destroy(f.partition);
     return st;
 }
+
+const command data_command = {
+    "data",
+    DATA,
+    run_data,
+    "PATH [RUN.yaml]",
+    "show what Refract understands of some data",
+    "It reads them as a run would, and shows their format, shape, classes and "
+    "owners. With --partition or --clients it also shows the clients' sizes, "
+    "and how far their mixes of classes are from the whole's.",
+    {FASHION_MNIST " --partition dirichlet:0.1",
+     "recordings --window 128 --partition natural --json"},
+};

@@ -107,7 +107,7 @@ static rf_status show(listing *l, const options *o, rf_error *err)
     return RF_OK;
 }
 
-rf_status run_devices(workbench *w, rf_error *err)
+static rf_status run_devices(workbench *w, rf_error *err)
 {
     const options *o = &w->options;
     RF_TRY(rf_contact_read(&(rf_contact){0}, o->checkpoint, err));
@@ -120,3 +120,14 @@ rf_status run_devices(workbench *w, rf_error *err)
     rf_registry_close(l.registry);
     return st;
 }
+
+const command devices_command = {
+    "devices",
+    DEVICES,
+    run_devices,
+    "RUN",
+    "list a served run's devices, or revoke one",
+    "Each is shown with its class, its state and its latest score on its own "
+    "held-out examples.",
+    {"runs/c", "runs/c --revoke kitchen"},
+};

@@ -48,7 +48,7 @@ static void show_gpus(const json_t *gpus)
     }
 }
 
-rf_status run_doctor(workbench *w, rf_error *err)
+static rf_status run_doctor(workbench *w, rf_error *err)
 {
     const char *vector_unit = rf_kernels_available(0)->name,
                *better = rf_openblas_better_kernel();
@@ -78,3 +78,13 @@ rf_status run_doctor(workbench *w, rf_error *err)
     console_row("MPI", "%s%s", mpi.works ? "" : "none: ", mpi.note.message);
     return RF_OK;
 }
+
+const command doctor_command = {
+    "doctor",
+    DOCTOR,
+    run_doctor,
+    "[RUN.yaml]",
+    "show what this build and this machine offer",
+    "Put its output in a bug report.",
+    {"--json"},
+};

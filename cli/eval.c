@@ -32,7 +32,7 @@ static rf_status recall_seed(workbench *w, rf_error *err)
     return st;
 }
 
-rf_status run_eval(workbench *w, rf_error *err)
+static rf_status run_eval(workbench *w, rf_error *err)
 {
     const options *o = &w->options;
     if (!o->data && !o->test)
@@ -71,3 +71,15 @@ rf_status run_eval(workbench *w, rf_error *err)
     console_row("examples", "%zu", score.examples);
     return RF_OK;
 }
+
+const command eval_command = {
+    "eval",
+    EVAL,
+    run_eval,
+    "MODEL [RUN.yaml]",
+    "score a model on labelled examples",
+    "MODEL is a checkpoint, an export, a shard or a run's folder. Its "
+    "metadata give the architecture, the classes and the scaling; --input, "
+    "--scaling and --width count only with --model.",
+    {"runs/a --data " FASHION_MNIST, "runs/a --data photos --keep 0.1 --json"},
+};

@@ -158,7 +158,7 @@ static rf_status report(const target *t, const options *o, size_t before,
     return RF_OK;
 }
 
-rf_status run_export(workbench *w, rf_error *err)
+static rf_status run_export(workbench *w, rf_error *err)
 {
     target t = {0};
     RF_TRY(prepare(&t, w, err));
@@ -171,3 +171,17 @@ rf_status run_export(workbench *w, rf_error *err)
     RF_TRY(save(&t, w, err));
     return report(&t, &w->options, before, rf_model_values(w->model), err);
 }
+
+const command export_command = {
+    "export",
+    EXPORT,
+    run_export,
+    "MODEL [RUN.yaml]",
+    "write the model that a device deploys",
+    "Each factorised tensor is cut to its largest terms and stored as "
+    "factors: in the layout of a shard, or in ONNX as two thin layers. In a "
+    "Hugging Face folder they are multiplied out. With --keep 1 the model is "
+    "written whole.",
+    {"runs/a --keep 0.1 --out small.safetensors",
+     "runs/a --keep 0.1 --out small.onnx"},
+};

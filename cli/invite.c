@@ -37,7 +37,7 @@ static rf_status issue(const char *out, const char *folder,
     return st;
 }
 
-rf_status run_invite(workbench *w, rf_error *err)
+static rf_status run_invite(workbench *w, rf_error *err)
 {
     const options *o = &w->options;
     rf_contact contact;
@@ -54,3 +54,14 @@ rf_status run_invite(workbench *w, rf_error *err)
     console_row("server", "%s", contact.url);
     return RF_OK;
 }
+
+const command invite_command = {
+    "invite",
+    INVITE,
+    run_invite,
+    "RUN",
+    "write an invitation for one device",
+    "The file holds the server's URL, the pin of its certificate, and a token "
+    "that admits one device once.",
+    {"runs/c --out kitchen.invite"},
+};

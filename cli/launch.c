@@ -135,7 +135,19 @@ static rf_status drive(training *t, rf_error *err)
     return st;
 }
 
-rf_status run_launch(workbench *w, rf_error *err)
+static rf_status run_launch(workbench *w, rf_error *err)
 {
     return training_conduct(w, drive, err);
 }
+
+const command launch_command = {
+    "launch",
+    LAUNCH,
+    run_launch,
+    "[RUN.yaml]",
+    "run a server and several client processes on this machine",
+    "It is a real federation over HTTP, with the data split as `simulate` "
+    "splits it, and it gives the same tensors. The clients' logs are merged "
+    "with the server's, and none of them outlives it.",
+    {"--data " FASHION_MNIST " --clients 4 --rounds 5"},
+};

@@ -1,44 +1,45 @@
 #include <malloc.h>
-#include <signal.h>
 #include <stdio.h>
 #include <string.h>
 
-#include "cli/commands.h"
 #include "cli/console.h"
+#include "cli/help.h"
+#include "cli/process.h"
 #include "core/memory.h"
 
 static rf_status find_command(const command **out, const char *name,
                               rf_error *err)
 {
     const char *names[sizeof(unsigned) * CHAR_BIT + 1] = {0};
-    for (const command *c = command_table; c->name; c++)
-        names[c - command_table] = c->name;
+    for (size_t i = 0; command_table[i]; i++)
+        names[i] = command_table[i]->name;
     int index = rf_word_index(names, name);
     if (index < 0)
         return rf_fail(
             err, RF_EINVAL,
             "unknown command '%s'; the nearest is '%s', and --help lists them",
             name, rf_word_nearest(names, name));
-    *out = &command_table[index];
+    *out = command_table[index];
     return RF_OK;
 }
 
-static bool asks_for_help(const char *word)
+/* `words` are those after "help", and end with NULL. */
+static rf_status help(char **words, rf_error *err)
 {
-    return strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0;
-}
-
-static rf_status help(const char *topic, rf_error *err)
-{
+    const char *topic = words[0];
     if (!topic || asks_for_help(topic)) {
-        help_overview();
+        help_overview(command_table);
         return RF_OK;
     }
     if (strcmp(topic, "--markdown") == 0)
         return help_markdown(err);
-    const command *c;
-    RF_TRY(find_command(&c, topic, err));
-    return help_command(c, err);
+    if (strcmp(topic, "--completion") == 0)
+        return help_completion(words[1], err);
+    bool manual = strcmp(topic, "--man") == 0;
+    const command *c = NULL;
+    if (words[manual])
+        RF_TRY(find_command(&c, words[manual], err));
+    return manual ? help_manual(c, err) : help_command(c, ' ', err);
 }
 
 static rf_status join(workbench *w, const command *c, char **argv,
@@ -74,11 +75,11 @@ static void stay_silent(rf_log_level level, const char *line, void *context)
 static rf_status dispatch(workbench *w, int argc, char **argv, rf_error *err)
 {
     if (argc < 2) {
-        help_overview();
+        help_overview(command_table);
         return rf_fail(err, RF_EINVAL, "no command given");
     }
     if (strcmp(argv[1], "help") == 0 || asks_for_help(argv[1]))
-        return help(argv[2], err);
+        return help(argv + 2, err);
     if (strcmp(argv[1], "--version") == 0) {
         puts("refract " RF_VERSION);
         return RF_OK;
@@ -88,7 +89,7 @@ static rf_status dispatch(workbench *w, int argc, char **argv, rf_error *err)
     RF_TRY(find_command(&c, argv[1], err));
     for (int i = 2; i < argc; i++)
         if (asks_for_help(argv[i]))
-            return help_command(c, err);
+            return help_command(c, ' ', err);
     rf_openblas_restart(argv);
     /* Left to itself glibc raises this, and then holds on to a round's arrays.
      */
@@ -112,19 +113,15 @@ static rf_status dispatch(workbench *w, int argc, char **argv, rf_error *err)
 
 int main(int argc, char **argv)
 {
-    signal(SIGXFSZ,
-           SIG_IGN); /* a file-size limit then fails like a full disk */
-    console_open();
+    process_begin();
     workbench w = {0};
     rf_error err;
-    rf_status st = dispatch(&w, argc, argv, &err);
+    rf_status st = process_flush(dispatch(&w, argc, argv, &err), &err);
 
-    if (st == RF_OK && (fflush(stdout) != 0 || ferror(stdout)))
-        st = rf_fail_errno(&err, "write", "the standard output");
     /* The leader speaks for a job, and does so before the others may exit. */
     const rf_crew *job = w.peers ? w.peers : w.crew;
     if (st != RF_OK && (!job || rf_crew_leads(job) || st == RF_ENETWORK))
         console_error(&err);
     workbench_clear(&w);
-    return st == RF_OK ? 0 : st == RF_EINVAL || st == RF_EREFUSED ? 2 : 1;
+    return process_exit_status(st);
 }

@@ -144,7 +144,7 @@ static rf_status merge(merger *m, workbench *w, rf_error *err)
     return RF_OK;
 }
 
-rf_status run_merge(workbench *w, rf_error *err)
+static rf_status run_merge(workbench *w, rf_error *err)
 {
     merger m = {0};
     rf_status st = merge(&m, w, err);
@@ -158,3 +158,17 @@ rf_status run_merge(workbench *w, rf_error *err)
     rf_strings_clear(&m.trained);
     return st;
 }
+
+const command merge_command = {
+    "merge",
+    MERGE,
+    run_merge,
+    "MODEL [RUN.yaml]",
+    "fold trained shards into the next model",
+    "Files are paired by name, and a missing one is a client that dropped "
+    "out. Only trained values are taken from them: indices and multipliers "
+    "are the ones that were sent. A file's weight is its metadata's "
+    "`examples`, else 1.",
+    {"model.safetensors --sent sent --trained trained --out "
+     "next.safetensors"},
+};

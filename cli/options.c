@@ -7,21 +7,28 @@
 #include "cli/run_file.h"
 #include "core/memory.h"
 
-const option *option_find(const char *name, unsigned commands)
+const option *option_next(const option *row, unsigned commands)
 {
-    for (const option *row = option_table; row->name; row++)
-        if ((row->commands & commands) && strcmp(row->name, name) == 0)
+    for (row = row ? row + 1 : option_table; row->name; row++)
+        if (row->commands & commands)
             return row;
     return NULL;
+}
+
+const option *option_find(const char *name, unsigned commands)
+{
+    const option *row = option_next(NULL, commands);
+    while (row && strcmp(row->name, name) != 0)
+        row = option_next(row, commands);
+    return row;
 }
 
 const char *option_nearest(const char *name, unsigned commands)
 {
     const char *names[MAX_OPTIONS] = {0};
     size_t count = 0;
-    for (const option *row = option_table; row->name; row++)
-        if (row->commands & commands)
-            names[count++] = row->name;
+    for (const option *row = NULL; (row = option_next(row, commands));)
+        names[count++] = row->name;
     return rf_word_nearest(names, name);
 }
 

@@ -143,6 +143,10 @@ static inline bool option_is_switch(const option *row)
     return !row->value && !row->choices;
 }
 
+/* The next row for any of `commands` after `row`, or from NULL the first; NULL
+ * after the last. */
+const option *option_next(const option *row, unsigned commands);
+
 /* The row for any of `commands`, or NULL. */
 const option *option_find(const char *name, unsigned commands);
 const char *option_nearest(const char *name, unsigned commands);

@@ -117,7 +117,7 @@ static void print_table(const rf_fit *fit, const workbench *w)
                 rf_size_describe((dense.down + dense.up) * devices).text);
 }
 
-rf_status run_plan(workbench *w, rf_error *err)
+static rf_status run_plan(workbench *w, rf_error *err)
 {
     options *o = &w->options;
     if (!o->memory.count && !o->fleet.count)
@@ -136,3 +136,18 @@ rf_status run_plan(workbench *w, rf_error *err)
     print_table(&fit, w);
     return RF_OK;
 }
+
+const command plan_command = {
+    "plan",
+    PLAN,
+    run_plan,
+    "[RUN.yaml]",
+    "work out what a device with so much memory can train",
+    "It chooses the largest keep ratio that fits, and then the largest "
+    "micro-batch, as `client --memory` does. It shows where the memory goes, "
+    "and "
+    "the bytes that a round moves. If nothing fits, it names the smallest "
+    "budget that would.",
+    {"--model resnet18 --input 3x32x32 --classes 10 --memory 64M",
+     "my-run.yaml --keep 0.1,0.2,0.4 --memory 48M --json"},
+};

@@ -246,7 +246,7 @@ static rf_status consult(oracle *o, rf_error *err)
         err);
 }
 
-rf_status run_predict(workbench *w, rf_error *err)
+static rf_status run_predict(workbench *w, rf_error *err)
 {
     if (w->options.inputs.count == 0)
         return rf_fail(err, RF_EINVAL,
@@ -259,3 +259,16 @@ rf_status run_predict(workbench *w, rf_error *err)
     json_decref(o.results);
     return st;
 }
+
+const command predict_command = {
+    "predict",
+    PREDICT,
+    run_predict,
+    "MODEL INPUT... [RUN.yaml]",
+    "show the likeliest classes of new examples",
+    "An INPUT is an image, a folder of images, or data in any other format, "
+    "which need no labels; of two sets, the test set is taken. A model of "
+    "text gives the character that follows the text in each file.",
+    {"runs/a shoe.png photos",
+     "runs/motion walk.csv --top 1 --keep 0.1 --json"},
+};

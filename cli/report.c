@@ -150,10 +150,24 @@ static rf_status compare(collection *c, const options *o, rf_error *err)
     return RF_OK;
 }
 
-rf_status run_report(workbench *w, rf_error *err)
+static rf_status run_report(workbench *w, rf_error *err)
 {
     collection c = {json_array(), json_object()};
     rf_status st = compare(&c, &w->options, err);
     clear(&c);
     return st;
 }
+
+const command report_command = {
+    "report",
+    REPORT,
+    run_report,
+    "RUN...",
+    "compare runs and sweeps in plots",
+    "A RUN is the folder of a run, or one with runs below it, such as a "
+    "sweep's. The "
+    "page plots them by round, bytes and time, with runs that differ only in "
+    "their "
+    "seed as one curve. It is one file, and needs no network.",
+    {"runs/a runs/b --out compare.html", "runs/d"},
+};

@@ -102,7 +102,23 @@ static rf_status drive(training *t, rf_error *err)
     return training_serve(t, NULL, NULL, err);
 }
 
-rf_status run_serve(workbench *w, rf_error *err)
+static rf_status run_serve(workbench *w, rf_error *err)
 {
     return training_conduct(w, drive, err);
 }
+
+const command serve_command = {
+    "serve",
+    SERVE,
+    run_serve,
+    "[RUN.yaml]",
+    "run a federation's server",
+    "Devices join with the folder's join.token or with an invitation. The "
+    "server needs no data: --input, --classes and --scaling describe them, "
+    "and with --init alone it serves a model that only its devices know how "
+    "to train. It can be killed at any moment and resumed.",
+    {"--test " FASHION_MNIST " --clients 4 --out runs/c",
+     "--input 3x32x32 --classes cat,dog --scaling 0.5:0.25 --keep 0.1,0.4 "
+     "--listen :8470",
+     "--resume --out runs/c"},
+};

@@ -87,7 +87,7 @@ static rf_status report(const workbench *w, const rf_plan *plan, rf_error *err)
     return RF_OK;
 }
 
-rf_status run_shard(workbench *w, rf_error *err)
+static rf_status run_shard(workbench *w, rf_error *err)
 {
     const options *o = &w->options;
     RF_TRY(run_resolve_method(&w->options, err));
@@ -109,3 +109,17 @@ rf_status run_shard(workbench *w, rf_error *err)
     free(members);
     return st;
 }
+
+const command shard_command = {
+    "shard",
+    SHARD,
+    run_shard,
+    "MODEL [RUN.yaml]",
+    "write one round's shards as files",
+    "It works on any safetensors checkpoint, and writes "
+    "shard-0000.safetensors and so on. A factorised tensor NAME becomes "
+    "NAME.u, NAME.v, NAME.omega and NAME.index, and equals u diag(omega) v. "
+    "Train u, v and the other tensors, and bring them back with `refract "
+    "merge`.",
+    {"model.safetensors --keep 0.1 --clients 10 --out sent"},
+};

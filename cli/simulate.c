@@ -176,3 +176,17 @@ rf_status run_simulate(workbench *w, rf_error *err)
 {
     return training_conduct(w, drive, err);
 }
+
+const command simulate_command = {
+    "simulate",
+    SIMULATE,
+    run_simulate,
+    "[RUN.yaml]",
+    "train a federation of simulated clients on this machine",
+    "Each round decomposes the model, gives every chosen client a shard, "
+    "trains the shards side by side, and folds them back. The run's folder "
+    "gets model.safetensors, metrics.jsonl and run.yaml. Ctrl-C stops safely.",
+    {"--data " FASHION_MNIST " --out runs/a",
+     "--data photos --model resnet18 --keep 0.1:60,0.4:40",
+     "--resume --out runs/a --rounds 500"},
+};

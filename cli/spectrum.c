@@ -54,7 +54,7 @@ static void tabulate(const rf_model *model, const double *values)
     puts("\n90% and 99%: the terms that hold that share of the squared norm.");
 }
 
-rf_status run_spectrum(workbench *w, rf_error *err)
+static rf_status run_spectrum(workbench *w, rf_error *err)
 {
     if (w->options.settings.svd.kind == RF_SVD_RANDOMIZED)
         return rf_fail(err, RF_EINVAL,
@@ -72,3 +72,14 @@ rf_status run_spectrum(workbench *w, rf_error *err)
     free(values);
     return st;
 }
+
+const command spectrum_command = {
+    "spectrum",
+    SPECTRUM,
+    run_spectrum,
+    "MODEL [RUN.yaml]",
+    "show the singular values of a model's layers",
+    "It works on any safetensors checkpoint. The table sums up each layer, "
+    "and --json gives every value.",
+    {"runs/a", "model.safetensors --factorize 'layer*' --json"},
+};

@@ -95,7 +95,7 @@ static void tabulate(const json_t *status)
     show_safeguards(status, last);
 }
 
-rf_status run_status(workbench *w, rf_error *err)
+static rf_status run_status(workbench *w, rf_error *err)
 {
     const char *folder = w->options.checkpoint;
     json_t *status;
@@ -108,3 +108,14 @@ rf_status run_status(workbench *w, rf_error *err)
     json_decref(status);
     return st;
 }
+
+const command status_command = {
+    "status",
+    STATUS,
+    run_status,
+    "RUN",
+    "show what a served run is doing",
+    "RUN is the run's folder. It asks the server, and if that is not running "
+    "reports what the folder holds.",
+    {"runs/c"},
+};

@@ -302,7 +302,7 @@ static rf_status report(const sweep *s, rf_error *err)
     return st;
 }
 
-rf_status run_sweep(workbench *w, rf_error *err)
+static rf_status run_sweep(workbench *w, rf_error *err)
 {
     sweep s = {.o = &w->options};
     rf_status st = open_sweep(&s, err);
@@ -314,3 +314,18 @@ rf_status run_sweep(workbench *w, rf_error *err)
     grid_clear(&s.grid);
     return st;
 }
+
+const command sweep_command = {
+    "sweep",
+    SWEEP,
+    run_sweep,
+    "[RUN.yaml]",
+    "simulate a grid of options over seeds, and tabulate it",
+    "It takes every flag of `simulate` too. One with several values, by "
+    "commas "
+    "or by repeating it, is an axis of the grid, as is each entry of the run "
+    "file's `sweep`. Runs of one seed share their partition. The table gives "
+    "the mean and standard deviation over the seeds.",
+    {"my-run.yaml --strategy top-n,collective --seed 1,2,3 --out runs/d",
+     "my-run.yaml --keep 0.1,0.2 --keep 0.1:60,0.4:40 --out runs/e --resume"},
+};

@@ -1,7 +1,6 @@
 #include "cli/workbench.h"
 
 #include <inttypes.h>
-#include <signal.h>
 #include <string.h>
 
 #include "cli/console.h"
@@ -9,32 +8,12 @@
 #include "server/store.h"
 #include "spectral/select.h"
 
-static atomic_bool interrupted;
-static rf_client *_Atomic interrupted_client;
-
-static void interrupt(int number)
-{
-    interrupted = true;
-    if (interrupted_client)
-        rf_client_cancel(interrupted_client);
-}
-
-const atomic_bool *catch_interruptions(rf_client *client)
-{
-    interrupted_client = client;
-    struct sigaction action = {.sa_handler = interrupt,
-                               .sa_flags = (int)(SA_RESETHAND | SA_RESTART)};
-    sigaction(SIGINT, &action, NULL);
-    sigaction(SIGTERM, &action, NULL);
-    return &interrupted;
-}
-
 rf_status workbench_join(workbench *w, const char *purpose, bool as_peer,
                          rf_error *err)
 {
     if (as_peer)
-        RF_TRY(rf_crew_create(&w->peers, &interrupted, purpose, err));
-    return rf_crew_create(&w->crew, &interrupted, as_peer ? NULL : purpose,
+        RF_TRY(rf_crew_create(&w->peers, process_alarm(), purpose, err));
+    return rf_crew_create(&w->crew, process_alarm(), as_peer ? NULL : purpose,
                           err);
 }
 
@@ -48,11 +27,7 @@ rf_status workbench_start(workbench *w, rf_error *err)
 
 void workbench_clear(workbench *w)
 {
-    rf_data_close(&w->source);
-    rf_strings_clear(&w->notes);
-    rf_dataset_destroy(w->train);
-    rf_dataset_destroy(w->test);
-    rf_network_clear(&w->network);
+    workbench_clear_data(w);
     rf_engine_destroy(w->engine);
     rf_model_destroy(w->model);
     rf_model_destroy(w->moments);

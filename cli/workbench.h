@@ -3,9 +3,8 @@
 #ifndef RF_CLI_WORKBENCH_H
 #define RF_CLI_WORKBENCH_H
 
-#include <stdatomic.h>
-
 #include "cli/options.h"
+#include "cli/process.h"
 #include "core/file.h"
 #include "formats/data.h"
 #include "nn/network.h"
@@ -28,11 +27,6 @@ typedef struct {
     rf_dataset *train, *test;
     rf_strings notes; /* what the readers have said */
 } workbench;
-
-/* From this call on, Ctrl-C and SIGTERM set the flag that it returns, so that a
- * command can stop at a safe point. They also cancel `client`, unless that is
- * NULL. A second signal kills. */
-const atomic_bool *catch_interruptions(rf_client *client);
 
 /* Before the options are read, and after. The first joins an MPI job if
  * `purpose` is not NULL, perhaps as one of its peers. */
@@ -72,6 +66,9 @@ rf_status workbench_truncate(workbench *w, rf_error *err);
 /* Writes the model to --out, unless that would cost a file of another kind or
  * the model of a run. */
 rf_status workbench_save(const workbench *w, rf_error *err);
+
+/* The part of clearing that is for the examples and the network. */
+void workbench_clear_data(workbench *w);
 
 /* What the options and the network, as far as it is known, say of the data. */
 rf_reading workbench_reading(workbench *w);

@@ -9,6 +9,15 @@
 /* Of a set that is too small for the default number of clients. */
 #define EXAMPLES_PER_CLIENT 10
 
+void workbench_clear_data(workbench *w)
+{
+    rf_data_close(&w->source);
+    rf_strings_clear(&w->notes);
+    rf_dataset_destroy(w->train);
+    rf_dataset_destroy(w->test);
+    rf_network_clear(&w->network);
+}
+
 /* Both sets, or both readings of one, tend to give the same notes. */
 static void take_note(const char *line, void *context)
 {

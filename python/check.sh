@@ -1,13 +1,12 @@
 #!/bin/sh
-# Installs the package into a scratch environment, as a user would, and uses it
-# from outside the checkout. pip needs an index for setuptools and NumPy.
+# Installs a wheel into a scratch environment, as a user would, and uses it
+# from outside the checkout. pip needs an index for NumPy.
 set -eu
-root=$(cd "$(dirname "$0")/.." && pwd)
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 
 /usr/bin/python3 -m venv "$scratch/venv"
-"$scratch/venv/bin/pip" install --quiet --disable-pip-version-check "$root"
+"$scratch/venv/bin/pip" install --quiet --disable-pip-version-check "$1"
 cd "$scratch"
 unset REFRACT_BUILD PYTHONPATH
 venv/bin/python - <<'END'

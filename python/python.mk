@@ -1,5 +1,6 @@
 # make python       the two libraries that the Python package loads
-# make python-check install the package into a scratch environment, and use it
+# make wheel        the package, in build/dist
+# make python-check install that into a scratch environment, and use it
 
 C_FILES += $(wildcard python/native/*.c)
 H_FILES += $(wildcard python/native/*.h)
@@ -22,8 +23,11 @@ $(BUILD)/librefract-server.so: $(BINDING) $(ARCHIVES) python/native/exports.map
 	    -Wl,--gc-sections,--version-script=python/native/exports.map \
 	    $(BINDING) $(ARCHIVES) $(BINDING_LIBS) -o $@
 
-.PHONY: python python-check
+.PHONY: python wheel python-check
 all test-programs python: $(BUILD)/$(SONAME) $(BUILD)/librefract-server.so
 
-python-check: python $(BUILD)/refract | setup-python
-	REFRACT_BUILD=$(BUILD) python/check.sh
+wheel: python $(BUILD)/refract | setup-venv
+	REFRACT_BUILD=$(BUILD) python/wheel.sh $(DIST)
+
+python-check: wheel
+	python/check.sh $(DIST)/refract_fl-$(VERSION)-*.whl

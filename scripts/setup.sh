@@ -1,14 +1,17 @@
 #!/bin/sh
 # Installs what one part of the work needs, if it is missing:
 #   build   the compiler and the libraries
-#   cross   a compiler and an emulator for aarch64
+#   cross   compilers and an emulator for arm64 and armhf
 #   data    Fashion-MNIST
+#   deb     the tools that make a Debian package
 #   fuzz    clang and libFuzzer
 #   lint    clang-format and clang-tidy
 #   lirpa   .venv-lirpa, with auto_LiRPA
 #   mpi     Open MPI
 #   peers   .venv-peers, with Flower and pfl-research
 #   python  .venv, with PyTorch, the test tools, and nvcc for where there is none
+#   root    debootstrap, for a clean Debian to install into
+#   venv    what Python needs to make an environment
 # REFRACT_NO_SETUP=1 skips it, for people who install these their own way.
 set -eu
 cd "$(dirname "$0")/.."
@@ -47,7 +50,8 @@ install_packages() {
 }
 
 install_python() {
-    install_packages python3-venv protobuf-compiler openssl g++ time chromium
+    install_packages python3-venv protobuf-compiler openssl g++ time \
+        chromium fonts-dejavu-core groff-base zsh fish dpkg-dev git
     cmp -s requirements-dev.txt .venv/installed.txt && return 0
     echo "setup: installing PyTorch and the test tools into .venv" >&2
     [ -x .venv/bin/pip ] || /usr/bin/python3 -m venv .venv
@@ -90,15 +94,21 @@ build)
         libarchive-dev libcsv-dev libjs-chart.js
     ;;
 fuzz) install_packages clang libclang-rt-14-dev ;;
-cross) install_packages gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user ;;
+cross)
+    install_packages gcc-aarch64-linux-gnu libc6-dev-arm64-cross \
+        gcc-arm-linux-gnueabihf libc6-dev-armhf-cross qemu-user
+    ;;
+deb) install_packages dpkg-dev ;;
+root) install_packages debootstrap git ;;
 data) install_packages dataset-fashion-mnist ;;
 lint) install_packages clang-format clang-tidy ;;
 lirpa) install_lirpa ;;
 mpi) install_packages libopenmpi-dev openmpi-bin ;;
 peers) install_peers ;;
 python) install_python ;;
+venv) install_packages python3-venv ;;
 *)
-    echo "usage: $0 build|cross|data|fuzz|lint|lirpa|mpi|peers|python" >&2
+    echo "usage: $0 build|cross|data|deb|fuzz|lint|lirpa|mpi|peers|python|root|venv" >&2
     exit 2
     ;;
 esac

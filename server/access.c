@@ -10,8 +10,6 @@
 #define CONTACT_FILE "server.json"
 #define CONTACT_FORMAT 1
 
-enum { LEAST_TOKEN = 16, MOST_TOKEN = 512, MOST_FILE_BYTES = 4096 };
-
 rf_status rf_contact_read(rf_contact *out, const char *folder, rf_error *err)
 {
     rf_path path;
@@ -40,30 +38,6 @@ rf_status rf_contact_read(rf_contact *out, const char *folder, rf_error *err)
                  : rf_fail(err, RF_EINVAL,
                            "%s is damaged, or of a later format than %d",
                            path.text, CONTACT_FORMAT);
-}
-
-rf_status rf_token_read(char **out, const char *path, rf_error *err)
-{
-    char *text;
-    size_t size;
-    RF_TRY(rf_source_slurp(&text, &size, path, MOST_FILE_BYTES, err));
-    const char *start = text + (strncmp(text, "\xEF\xBB\xBF", 3) == 0 ? 3 : 0);
-    start += strspn(start, " \t\r\n");
-    size_t length = 0;
-    while (start[length] > ' ' && start[length] < 0x7F)
-        length++;
-    if (length < LEAST_TOKEN || length > MOST_TOKEN ||
-        start + length + strspn(start + length, " \t\r\n") != text + size) {
-        free(text);
-        return rf_fail(
-            err, RF_EINVAL,
-            "%s must hold just a token, of %d to %d visible ASCII characters",
-            path, LEAST_TOKEN, MOST_TOKEN);
-    }
-    memmove(text, start, length);
-    text[length] = 0;
-    *out = text;
-    return RF_OK;
 }
 
 rf_status rf_access_listen(rf_access *access, const rf_access_options *options,

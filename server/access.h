@@ -31,9 +31,6 @@ typedef struct {
 
 rf_status rf_contact_read(rf_contact *out, const char *folder, rf_error *err);
 
-/* Reads a file that holds one token and perhaps white space; to be freed. */
-rf_status rf_token_read(char **out, const char *path, rf_error *err);
-
 /* Start it zeroed, and clear it whatever happens. */
 typedef struct {
     rf_listener listener;

@@ -8,16 +8,6 @@
 
 #include "core/memory.h"
 
-rf_digest rf_digest_of(const char *secret)
-{
-    uint8_t hash[32];
-    rf_digest digest;
-    crypto_generichash(hash, sizeof hash, (const uint8_t *)secret,
-                       strlen(secret), NULL, 0);
-    sodium_bin2hex(digest.text, sizeof digest.text, hash, sizeof hash);
-    return digest;
-}
-
 /* The trees hold pointers to strings: a device's name or credential, or an
  * invitation of its own. */
 static int compare_texts(const void *a, const void *b)

@@ -7,16 +7,10 @@
 #include "core/keep.h"
 #include "server/journal.h"
 #include "transport/protocol.h"
+#include "transport/secret.h"
 
 #define RF_DEVICES_FILE "devices.jsonl"
 #define RF_DEVICES_FORMAT 1
-
-/* BLAKE2b of a secret, in hexadecimal. Secrets are random, so it needs no salt.
- */
-typedef struct {
-    char text[65];
-} rf_digest;
-rf_digest rf_digest_of(const char *secret);
 
 /* What a device says of itself as it joins. */
 typedef struct {

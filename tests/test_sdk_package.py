@@ -71,8 +71,7 @@ def test_the_arrays_example_runs_a_round_from_the_installed_sdk(tmp_path, linkin
     flags = ask("--cflags", "--libs", "refract")
     if linking == "static":
         (lib / "librefract.so").unlink()
-        needs = output("pkg-config", "--print-requires-private", "refract", env=env)
-        flags += [*ask("--libs-only-l", *needs.splitlines()), "-lm"]
+        flags = ask("--cflags", "--libs", "--static", "refract")
     if is_sanitised():
         flags.append("-fsanitize=address,undefined")
     output("gcc", ROOT / "client/examples/arrays.c", *flags, "-o", example)

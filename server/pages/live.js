@@ -38,7 +38,9 @@ async function ask(route, query = {}) {
 function describeWait({ status, devices }) {
   const { straggling, absent } = devices.counts;
   const parts = [];
-  if (straggling) parts.push(`Straggling: ${format.count(straggling)}.`);
+  const names = devices.devices.filter((x) => x.state === "straggling").map((x) => x.name);
+  const named = straggling <= 3 && names.length === straggling;
+  if (straggling) parts.push(`Straggling: ${named ? names.join(", ") : format.count(straggling)}.`);
   if (absent) parts.push(`Absent since a missed deadline: ${format.count(absent)}.`);
   if (status.deadline_seconds !== null) {
     parts.push(`The round closes in ${format.time(Math.ceil(status.deadline_seconds))} at the latest.`);

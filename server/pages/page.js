@@ -43,15 +43,16 @@ const format = {
   real: (x) => String(Number(x.toPrecision(3))),
   percent: (x) => `${Number((100 * x).toFixed(1))}%`,
 
+  // A number stays on one line with its unit.
   bytes(x) {
     const power = Math.min(Math.floor(Math.log10(Math.max(x, 1)) / 3), 5);
-    return `${format.real(x / 1000 ** power)} ${["B", "kB", "MB", "GB", "TB", "PB"][power]}`;
+    return `${format.real(x / 1000 ** power)}\u00a0${["B", "kB", "MB", "GB", "TB", "PB"][power]}`;
   },
 
   time(seconds) {
-    if (seconds < 10) return `${Number(seconds.toPrecision(2))} s`;
+    if (seconds < 10) return `${Number(seconds.toPrecision(2))}\u00a0s`;
     const units = [[86400, "d"], [3600, "h"], [60, "min"], [1, "s"]];
     const [size, unit] = units.find(([size]) => seconds >= 2 * size);
-    return `${Number((seconds / size).toFixed(size > 1 ? 1 : 0))} ${unit}`;
+    return `${Number((seconds / size).toFixed(size > 1 ? 1 : 0))}\u00a0${unit}`;
   },
 };

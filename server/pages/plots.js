@@ -141,7 +141,7 @@ function plot(parent, id, { title, x, write, lines, legend = false, yScale = {} 
     maintainAspectRatio: false,
     parsing: false,
     interaction: { mode: "nearest", intersect: false },
-    scales: { x: scaleOf(x, { min: 0 }), y: scaleOf(["", write], yScale) },
+    scales: { x: scaleOf(x, { min: 0, bounds: "data" }), y: scaleOf(["", write], yScale) },
     plugins: {
       legend: {
         display: legend,

@@ -75,7 +75,7 @@ function drawFigures({ curves, options }) {
 }
 
 function drawPlots() {
-  for (const button of byId("axes").children) {
+  for (const button of byId("axes").querySelectorAll("button")) {
     button.setAttribute("aria-pressed", button.value === axis);
   }
   plotMetrics(byId("plots"), groups, groups.filter((group) => group.shown), axis);

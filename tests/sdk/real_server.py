@@ -1,4 +1,4 @@
-"""Has a build of the arrays example take part in a run of `refract serve`."""
+"""Has builds of the arrays example and of refract-client join a real server."""
 
 import subprocess
 import sys
@@ -6,7 +6,10 @@ import tempfile
 import time
 from pathlib import Path
 
+import numpy as np
+
 from tests.support.program import attempt, command_line, metrics_of
+from tests.support.serving import Lab, turnout
 
 FLAGS = "--model mlp --input 1x8x8 --classes 3 --scaling none --clients 1 --rounds 1"
 
@@ -30,6 +33,34 @@ def run_round(example, folder, env=None):
     return out
 
 
+def run_files(client, folder):
+    """A client program takes part with a table, and another with arrays. Returns
+    the accuracy of the model that they train."""
+    random = np.random.default_rng(0)
+    y = np.arange(600) % 3
+    x = np.float32(np.eye(3, 8)[y] + 0.2 * random.standard_normal((600, 8)))
+    np.savez_compressed(folder / "all.npz", x=x, y=y)
+    head = ",".join([*"abcdefgh", "label"])
+    np.savetxt(folder / "all.csv", np.c_[x, y], "%g", ",", header=head, comments="")
+    with Lab(folder) as lab:
+        flags = {"model": "mlp", "width": 0.2, "keep": 0.5, "clients": 2, "rounds": 3}
+        server = lab.serve("files", test=folder / "all.npz", tls=True, **flags)
+        devices = []
+        for kind in "csv", "npz":
+            who = ["--name", kind, "--state", folder / kind, "--memory", "1G"]
+            what = ["--invite", server.invite()[0], "--data", folder / f"all.{kind}"]
+            devices.append(subprocess.Popen([*client, *who, *what]))
+            lab.callback(devices[-1].kill)
+        assert [device.wait(300) for device in devices] == [0, 0]
+        server.ends()
+    assert turnout(server.run) == [2] * 3
+    return metrics_of(server.run)[-1]["test_accuracy"]
+
+
 if __name__ == "__main__":
+    emulator, example, client = sys.argv[1].split(), *sys.argv[2:]
     with tempfile.TemporaryDirectory() as scratch:
-        print(run_round(sys.argv[1:], Path(scratch)), end="")
+        print(run_round([*emulator, example], Path(scratch)), end="")
+        accuracy = run_files([*emulator, client], Path(scratch))
+        print(f"refract-client trained to {accuracy:.1%}")
+        assert accuracy > 0.9

@@ -64,6 +64,16 @@ def write_checkpoint(path):
     return path
 
 
+def write_crowd(run, count):
+    """So many devices have joined the run, by its registry."""
+    run.mkdir()
+    with (run / "devices.jsonl").open("w") as file:
+        for i in range(count):
+            claim = {"name": f"device {i}", "credential": f"{i:064x}", "keep": 100}
+            claim |= {"evaluates": False, "holds_out": False}
+            print(json.dumps({"format": 1, "event": "join"} | claim), file=file)
+
+
 class Process:
     """The program in the background, with its standard error in `log`."""
 
@@ -135,9 +145,9 @@ class Answer(NamedTuple):
 
 
 class Server(Process):
-    def __init__(self, run, **flags):
+    def __init__(self, run, *words, **flags):
         self.run = run
-        super().__init__("serve", out=run, **flags)
+        super().__init__("serve", *words, out=run, **flags)
 
     def ready(self):
         run = self.run
@@ -146,6 +156,7 @@ class Server(Process):
         self.contact = json.loads((run / "server.json").read_text())
         self.address = ("127.0.0.1", self.contact["port"])
         self.token = (run / "join.token").read_text().strip()
+        self.operator = (run / "operator.token").read_text().strip()
         return self
 
     def connect(self):

@@ -1,7 +1,7 @@
 #!/bin/sh
 # Unpacks Debian's packages for another architecture, with all that they need,
 # into a folder. apt gets a state of its own, so the system's is left alone.
-#   scripts/sysroot.sh FOLDER ARCHITECTURE PACKAGE...
+#   packaging/sysroot.sh FOLDER ARCHITECTURE PACKAGE...
 set -eu
 root=$(realpath -m "$1")
 architecture=$2

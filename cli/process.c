@@ -1,0 +1,45 @@
+#include "cli/process.h"
+
+#include <signal.h>
+#include <stdio.h>
+
+#include "cli/console.h"
+#include "core/file.h"
+
+static atomic_bool interrupted;
+static rf_client *_Atomic interrupted_client;
+
+static void interrupt(int number)
+{
+    interrupted = true;
+    if (interrupted_client)
+        rf_client_cancel(interrupted_client);
+}
+
+const atomic_bool *catch_interruptions(rf_client *client)
+{
+    interrupted_client = client;
+    struct sigaction action = {.sa_handler = interrupt,
+                               .sa_flags = (int)(SA_RESETHAND | SA_RESTART)};
+    sigaction(SIGINT, &action, NULL);
+    sigaction(SIGTERM, &action, NULL);
+    return &interrupted;
+}
+
+atomic_bool *process_alarm(void)
+{
+    return &interrupted;
+}
+
+void process_begin(void)
+{
+    signal(SIGXFSZ, SIG_IGN); /* a size limit then fails like a full disk */
+    console_open();
+}
+
+rf_status process_flush(rf_status st, rf_error *err)
+{
+    if (st == RF_OK && (fflush(stdout) != 0 || ferror(stdout)))
+        return rf_fail_errno(err, "write", "the standard output");
+    return st;
+}
