@@ -271,7 +271,7 @@ static size_t band_rows(const rf_sentry *sentry, const rf_product *p)
     size_t rows = rf_rows_at_once(sentry->policy, (rf_sides){p->m, p->n, p->k});
     if (p->beta != 0)
         rows = rf_min(rows, rf_max(MOST_KEPT_FLOATS / p->n, 1));
-    return rf_ceil_div(p->m, rf_ceil_div(p->m, rows));
+    return rf_ceil_div(p->m, rf_max(rf_ceil_div(p->m, rf_max(rows, 1)), 1));
 }
 
 static rf_status audit_by_bands(void *audits, size_t job, size_t worker,

@@ -10,12 +10,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from bench import ROOT
 from bench.figures import Figure, speed_up
 from bench.rivals import recipe
 from bench.runs import federation
 
 TURNS = 3
-ROOT = Path(__file__).resolve().parents[1]
 
 # Rivals run with no network but loopback, so they cannot report on themselves.
 ALONE = ["unshare", "-rn", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]

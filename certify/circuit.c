@@ -270,7 +270,7 @@ void rf_circuit_destroy(rf_circuit *circuit)
 {
     if (!circuit)
         return;
-    for (size_t i = 0; i < circuit->count; i++) {
+    for (size_t i = 0; circuit->gates && i < circuit->count; i++) {
         free(circuit->gates[i].scale);
         free(circuit->gates[i].bias);
         free(circuit->gates[i].weights);

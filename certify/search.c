@@ -1,5 +1,6 @@
 #include "certify/search.h"
 
+#include <assert.h>
 #include <math.h>
 #include <string.h>
 
@@ -131,6 +132,7 @@ static rf_status raise_brood(void *context, size_t brood, size_t worker,
 static rf_status run_batch(searcher *s, rf_error *err)
 {
     RF_TRY(deal(s, err));
+    assert(s->in_brood > 0);
     size_t broods = rf_ceil_div(s->taken, s->in_brood);
     RF_TRY(rf_team_run(s->team,
                        &(rf_blocks){broods, raise_brood, s, s->reports,

@@ -1,6 +1,7 @@
 /* Help on the terminal. */
 #include "cli/help.h"
 
+#include <assert.h>
 #include <stdio.h>
 
 #include "core/memory.h"
@@ -50,6 +51,7 @@ const char *help_placeholder(const option *row)
 
 void help_overview(const command *const *commands)
 {
+    assert(commands[0]);
     puts("Refract: federated learning by spectral sharding.\n\nUsage: refract "
          "COMMAND [RUN.yaml] [--flag value]...\n");
     for (const command *const *c = commands; *c; c++)

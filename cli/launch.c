@@ -2,7 +2,6 @@
  * their logs to the same standard error, a whole line at a time. */
 #include <fcntl.h>
 #include <signal.h>
-#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -21,11 +20,10 @@ typedef struct {
 /* Between fork and exec, in a process with threads: system calls only. */
 static _Noreturn void become_client(char **argv, pid_t parent)
 {
-    prctl(PR_SET_PDEATHSIG, SIGKILL);
-    setpgid(0, 0); /* Ctrl-C is for the server, which then ends its clients */
+    process_become_child(parent);
     signal(SIGTTOU, SIG_IGN);
     int nowhere = open("/dev/null", O_WRONLY | O_CLOEXEC);
-    if (getppid() == parent && dup2(nowhere, STDOUT_FILENO) >= 0)
+    if (dup2(nowhere, STDOUT_FILENO) >= 0)
         execv("/proc/self/exe", argv);
     _exit(127);
 }

@@ -2,6 +2,8 @@
 
 #include <signal.h>
 #include <stdio.h>
+#include <sys/prctl.h>
+#include <unistd.h>
 
 #include "cli/console.h"
 #include "core/file.h"
@@ -35,6 +37,14 @@ void process_begin(void)
 {
     signal(SIGXFSZ, SIG_IGN); /* a size limit then fails like a full disk */
     console_open();
+}
+
+void process_become_child(pid_t parent)
+{
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    setpgid(0, 0);
+    if (getppid() != parent)
+        _exit(1);
 }
 
 rf_status process_flush(rf_status st, rf_error *err)

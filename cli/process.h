@@ -3,6 +3,7 @@
 #define RF_CLI_PROCESS_H
 
 #include <stdatomic.h>
+#include <sys/types.h>
 
 #include "core/error.h"
 
@@ -15,6 +16,10 @@ const atomic_bool *catch_interruptions(rf_client *client);
 
 /* That flag, which a job of several ranks also sets when it breaks. */
 atomic_bool *process_alarm(void);
+
+/* After a fork, with system calls only. The child ends with its parent, and
+ * leaves Ctrl-C to it. */
+void process_become_child(pid_t parent);
 
 /* Returns `st`, unless that is RF_OK and the results could not be written. */
 rf_status process_flush(rf_status st, rf_error *err);

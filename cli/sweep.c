@@ -4,7 +4,6 @@
 #include <signal.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -167,10 +166,7 @@ static rf_status simulate_cell(workbench *w, const sweep *s, size_t cell,
 static _Noreturn void become_run(job *j, const sweep *s, const char *folder,
                                  pid_t parent)
 {
-    prctl(PR_SET_PDEATHSIG, SIGKILL);
-    setpgid(0, 0); /* Ctrl-C is for the sweep, which then stops its runs */
-    if (getppid() != parent)
-        _exit(1);
+    process_become_child(parent);
     workbench w = {0};
     j->status = simulate_cell(&w, s, j->cell, folder, &j->why);
     workbench_clear(&w);

@@ -2,7 +2,6 @@
 
 #include <math.h>
 #include <stdarg.h>
-#include <stdio.h>
 
 #include "core/clock.h"
 #include "core/text.h"
@@ -18,13 +17,11 @@ void rf_link_log(const rf_link *link, rf_log_level level, const char *format,
 {
     if (!link->options->log)
         return;
-    char line[sizeof(rf_error) + 256];
     va_list args;
     va_start(args, format);
-    vsnprintf(line, sizeof line, format, args);
+    rf_line line = rf_line_of(format, args);
     va_end(args);
-    rf_text_defuse(line);
-    link->options->log(level, line, link->options->context);
+    link->options->log(level, line.text, link->options->context);
 }
 
 void rf_link_report(const rf_link *link, rf_stage stage, uint64_t done,

@@ -104,6 +104,14 @@ void rf_text_defuse(char *text)
     }
 }
 
+rf_line rf_line_of(const char *format, va_list args)
+{
+    rf_line line;
+    vsnprintf(line.text, sizeof line.text, format, args);
+    rf_text_defuse(line.text);
+    return line;
+}
+
 bool rf_text_is_utf8(const char *text)
 {
     uint32_t code;

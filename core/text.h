@@ -2,6 +2,7 @@
 #ifndef RF_CORE_TEXT_H
 #define RF_CORE_TEXT_H
 
+#include <stdarg.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -27,6 +28,13 @@ char *rf_format(const char *format, ...) RF_PRINTF(1, 2);
 /* Turns control characters and broken UTF-8 into '?', so that the text can
  * neither forge a log line nor drive a terminal. */
 void rf_text_defuse(char *text);
+
+/* A line for a log or an answer, defused, and cut if it is longer. */
+typedef struct {
+    char text[1024];
+} rf_line;
+rf_line rf_line_of(const char *format, va_list args) RF_PRINTF(1, 0);
+
 bool rf_text_is_utf8(const char *text);
 bool rf_text_ends_with(const char *text, const char *suffix); /* any case */
 

@@ -20,8 +20,7 @@ rf_status rf_evaluate(rf_evaluation *out, const rf_network *network,
                       const rf_model *model, const rf_examples *examples,
                       rf_pool *pool, const atomic_bool *cancel, rf_error *err);
 
-/* ---- In parts, for callers that share the work ----------------------------
- */
+/* ---- In parts, for callers that share the work --------------------------- */
 
 /* Examples that are scored together; a multiple of any micro-batch that a graph
  * suggests. */

@@ -70,8 +70,7 @@ rf_status rf_processors_parse(rf_processors *out, const char *text,
     return st;
 }
 
-/* ---- Joining an MPI job
- * ------------------------------------------------------ */
+/* ---- Joining an MPI job -------------------------------------------------- */
 
 /* How many processes a launcher says that it has started. */
 static size_t launched(void)
@@ -164,8 +163,7 @@ size_t rf_crew_threads(const rf_crew *crew, size_t wanted)
     return wanted ? wanted : rf_min(usable, RF_MAX_THREADS);
 }
 
-/* ---- Equipping a rank
- * -------------------------------------------------------- */
+/* ---- Equipping a rank ---------------------------------------------------- */
 
 /* Among several processes of a machine, each has a GPU to itself. */
 static rf_status choose_gpu(hand *h, size_t present, rf_error *err)
@@ -249,8 +247,7 @@ static void *follow_on_thread(void *context)
     return NULL;
 }
 
-/* ---- Starting and ending
- * ----------------------------------------------------- */
+/* ---- Starting and ending ------------------------------------------------- */
 
 /* The leader says whether there is work, and on what. */
 static rf_status brief(rf_crew *crew, rf_error *err)

@@ -59,8 +59,7 @@ rf_status rf_engine_adopt_moments(rf_engine *engine, rf_model *moments,
 rf_status rf_engine_follow(const rf_post *post, rf_error *err);
 void rf_engine_dismiss(const rf_collectives *ranks);
 
-/* ---- From the model to shards ---------------------------------------------
- */
+/* ---- From the model to shards -------------------------------------------- */
 
 /* Every singular value of the factor tensors, descending, one tensor after
  * another in the model's order; to be freed. */
@@ -86,8 +85,7 @@ rf_status rf_engine_deal(rf_plan **out, rf_engine *engine,
 rf_status rf_engine_truncate(rf_model **out, rf_engine *engine, rf_keep keep,
                              rf_error *err);
 
-/* ---- Getting the updates to the owners, one way or the other ----------------
- */
+/* ---- Getting the updates to the owners, one way or the other ------------- */
 
 /* They have come from outside. Clients without examples are not read. The plan
  * and the updates must last until the fold. */
@@ -111,8 +109,7 @@ rf_status rf_engine_train(rf_reply *answers, rf_engine *engine,
                           rf_train_fn *train, void *const *contexts,
                           const rf_conduct *conducts, rf_error *err);
 
-/* ---- From updates to the model ----------------------------------------------
- */
+/* ---- From updates to the model ------------------------------------------- */
 
 /* Finds the unsound updates and, if the settings clip, every other's excess.
  * Clients without examples are not read. */

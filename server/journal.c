@@ -1,5 +1,6 @@
 #include "server/journal.h"
 
+#include <assert.h>
 #include <fcntl.h>
 #include <string.h>
 #include <sys/file.h>
@@ -149,11 +150,12 @@ rf_status rf_journal_read(const char *folder, const char *name,
                           rf_record_fn *take, void *context, rf_error *err)
 {
     rf_path path;
-    rf_journal *journal;
+    rf_journal *journal = NULL;
     RF_TRY(rf_path_join(&path, folder, name, err));
     if (!rf_path_exists(path.text))
         return RF_OK;
     RF_TRY(rf_journal_open(&journal, folder, name, false, err));
+    assert(journal);
     rf_status st = follow(journal, (reader){take, context, true}, err);
     rf_journal_close(journal);
     return st;

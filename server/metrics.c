@@ -3,20 +3,17 @@
 #include <inttypes.h>
 #include <math.h>
 #include <stdarg.h>
-#include <stdio.h>
 
 #include "server/review.h"
 
 void rf_observer_log(const rf_observer *observer, rf_log_level level,
                      const char *format, ...)
 {
-    char line[1024];
     va_list args;
     va_start(args, format);
-    vsnprintf(line, sizeof line, format, args);
+    rf_line line = rf_line_of(format, args);
     va_end(args);
-    rf_text_defuse(line);
-    observer->log(level, line, observer->context);
+    observer->log(level, line.text, observer->context);
 }
 
 void rf_observer_review(const rf_observer *observer, const rf_round *round,

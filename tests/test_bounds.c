@@ -57,8 +57,7 @@ static void test_the_example_by_hand(void **state)
     toy_destroy(&t);
 }
 
-/* ---- No point is outside --------------------------------------------------
- */
+/* ---- No point is outside ------------------------------------------------- */
 
 /* Every gate's values, in float64. */
 static void check_gates(rf_circuit *c, const rf_hazard *box, rf_effort effort)
@@ -198,8 +197,7 @@ static void test_norms_hold_every_point(void **state)
     check_layers("{type: linear, out: 6}, {type: relu}", series, "each");
 }
 
-/* ---- Tightness -------------------------------------------------------------
- */
+/* ---- Tightness ----------------------------------------------------------- */
 
 static void test_more_effort_gives_tighter_bounds(void **state)
 {
@@ -235,8 +233,7 @@ static void test_only_float32_bounds_allow_for_rounding(void **state)
     toy_destroy(&t);
 }
 
-/* ---- Gradients -------------------------------------------------------------
- */
+/* ---- Gradients ----------------------------------------------------------- */
 
 static double bound_with(rf_tuner *tuner, size_t knob, float value,
                          rf_walk *walk, const rf_bounds *bounds)
@@ -277,7 +274,7 @@ test_alpha_and_beta_have_the_gradient_of_finite_differences(void **state)
     for (size_t i = 0; i < unstable.count; i++) {
         tuner.choices.sides[i] = (int8_t)((int)rf_random_below(&random, 3) - 1);
         tuner.choices.knobs[i] = (float)(1 + rf_random_below(&random, 62)) /
-                                 (tuner.choices.sides[i] ? 4096 : 64);
+                                 (tuner.choices.sides[i] ? 4096.0F : 64.0F);
     }
     double *gradient = rf_malloc(tuner.choices.pitch, sizeof *gradient);
     CHECK(gradient);

@@ -91,7 +91,7 @@ class Reader:
         if self.server:
             self.server.stop()
         flags = {"listen": "127.0.0.1:0", "rounds": 1, "clients": 1, "stay": True}
-        run = self.lab.folder / after("--out", words)
+        run = self.lab.folder / (after("--out", words) or "runs/unnamed")
         self.server = self.lab.start(run, *words, kind=Server, **flags)
 
     def serve_for(self, words):

@@ -60,8 +60,7 @@ static void check_ranks_agree(const rf_model *start, work_fn *work,
     rf_model_destroy(alone);
 }
 
-/* ---- Updates from outside ---------------------------------------------------
- */
+/* ---- Updates from outside ------------------------------------------------ */
 
 static void nudge(rf_model *shard, size_t seat)
 {
@@ -130,8 +129,7 @@ static void test_delivered_updates_fold_alike_on_any_ranks(void **state)
     rf_model_destroy(start);
 }
 
-/* ---- Training and scoring on the ranks
- * ---------------------------------------- */
+/* ---- Training and scoring on the ranks ----------------------------------- */
 
 typedef struct {
     toy toy;
@@ -214,8 +212,7 @@ static void test_clients_train_and_score_alike_on_any_ranks(void **state)
     }
 }
 
-/* ---- Who holds what
- * ----------------------------------------------------------- */
+/* ---- Who holds what ------------------------------------------------------ */
 
 static void test_the_leader_never_holds_the_tensors_of_other_ranks(void **state)
 {
@@ -264,8 +261,7 @@ static void test_fresh_weights_are_the_same_in_any_pieces(void **state)
     toy_destroy(&s.toy);
 }
 
-/* ---- Failures
- * ----------------------------------------------------------------- */
+/* ---- Failures ------------------------------------------------------------ */
 
 static void starve_each_in_turn(const rf_model *start, work_fn *work,
                                 void *context)
@@ -308,8 +304,7 @@ static void test_the_owner_names_a_tensor_that_is_not_finite(void **state)
     }
 }
 
-/* ---- Scoring a model too large for one stage
- * ------------------------------------ */
+/* ---- Scoring a model too large for one stage ----------------------------- */
 
 static void test_a_model_scored_in_stages_scores_as_one_pass_does(void **state)
 {

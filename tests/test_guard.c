@@ -108,6 +108,7 @@ static void judge(rf_guard *guard, const double *norms, size_t second,
     rf_keep keeps[MOST];
     double examples[MOST];
     size_t count = 0;
+    /* NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult) */
     for (; norms[count] > 0; count++) {
         verdicts[count] = (rf_verdict){.norms = {norms[count]}};
         keeps[count] = count < second ? 100 : 400;

@@ -76,8 +76,7 @@ static double gap_at(const prover *p, const float *x)
     return y[0] - y[1];
 }
 
-/* ---- Against a grid ---------------------------------------------------------
- */
+/* ---- Against a grid ------------------------------------------------------ */
 
 /* Only two inputs are free, so a grid comes near the least gap. With no
  * gradient search, branching has to find what there is. */
@@ -125,8 +124,7 @@ static void test_splitting_relus_agrees_with_a_grid(void **state)
     check_against_grid(12);
 }
 
-/* ---- Teams ------------------------------------------------------------------
- */
+/* ---- Teams --------------------------------------------------------------- */
 
 typedef struct {
     const question *question;
@@ -292,8 +290,7 @@ static void test_tp_is_sound_with_more_zones(void **state)
     question_destroy(&q);
 }
 
-/* ---- Failures
- * ----------------------------------------------------------------- */
+/* ---- Failures ------------------------------------------------------------ */
 
 static void test_every_allocation_may_fail(void **state)
 {

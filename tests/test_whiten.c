@@ -95,8 +95,10 @@ static void test_what_has_no_directions_is_added_as_it_is(void **state)
             memset(t->data, 0, rf_tensor_bytes(t, 0));
             strides[i] = (rf_stride){t, copy->tensors[i].data, 1};
         }
+    do
+        nth++;
     while (
-        STARVES(++nth, rf_add_whitened(strides, model->count, &backend, &err)));
+        STARVES(nth, rf_add_whitened(strides, model->count, &backend, &err)));
     for (size_t i = 0; i < model->count; i++)
         CHECK((memcmp(model->tensors[i].data, copy->tensors[i].data,
                       rf_tensor_bytes(&model->tensors[i], 0)) == 0) == (i < 4));

@@ -89,18 +89,16 @@ void rf_request_answer_constant(rf_request *request, rf_answer answer,
 void rf_request_refuse(rf_request *request, unsigned status, const char *format,
                        ...)
 {
-    char line[1024];
     va_list args;
     va_start(args, format);
-    vsnprintf(line, sizeof line - 1, format, args);
+    rf_line line = rf_line_of(format, args);
     va_end(args);
-    rf_text_defuse(line);
-    size_t length = strlen(line);
-    line[length++] = '\n';
+    size_t length = strlen(line.text);
+    line.text[length++] = '\n';
     rf_answer answer = {status};
     if (status == 401)
         answer.headers[0] = (rf_header){"WWW-Authenticate", "Bearer"};
-    rf_request_answer(request, answer, line, length);
+    rf_request_answer(request, answer, line.text, length);
 }
 
 /* ---- Long bodies --------------------------------------------------------- */

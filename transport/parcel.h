@@ -62,8 +62,7 @@ size_t rf_parcel_read(uint8_t *out, const rf_parcel *parcel, uint64_t offset,
 rf_status rf_parcel_write(uint64_t *digest, int fd, const rf_parcel *parcel,
                           const char *path, rf_error *err);
 
-/* ---- Receiving; RF_EINVAL always means that the body is at fault ----------
- */
+/* ---- Receiving; RF_EINVAL always means that the body is at fault --------- */
 
 /* Reads a shard or a model, and checks that its values are finite. Each
  * residual is as yet the whole layer. Unless `*frozen` is 0, the frozen tensors

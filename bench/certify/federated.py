@@ -4,7 +4,8 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from bench.certify.problems import FASHION_MNIST, ROOT, certify, run
+from bench import ROOT
+from bench.certify.problems import FASHION_MNIST, certify, run
 from bench.figures import Figure
 
 SMALL = ROOT / "examples/certifiable.yaml"

@@ -13,7 +13,6 @@ from onnx import helper, numpy_helper
 Array = NDArray[Any]
 Layer = dict[str, object]
 
-ROOT = Path(__file__).resolve().parents[2]
 FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")
 
 

@@ -12,7 +12,8 @@ import numpy as np
 import onnxruntime
 from safetensors.numpy import load_file
 
-from bench.certify.problems import FASHION_MNIST, ROOT, Layer, certify, mlp, run
+from bench import ROOT
+from bench.certify.problems import FASHION_MNIST, Layer, certify, mlp, run
 from bench.figures import Figure, speed_up
 
 TURNS, RADIUS = 5, 2 / 255

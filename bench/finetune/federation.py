@@ -12,9 +12,9 @@ from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any
 
+from bench import ROOT
 from bench.finetune.workloads import CAPACITIES
 
-ROOT = Path(__file__).resolve().parents[2]
 PROGRAM = ROOT / os.environ.get("REFRACT_BUILD", "build") / "refract"
 
 Process = subprocess.Popen[bytes]

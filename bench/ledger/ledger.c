@@ -77,13 +77,13 @@ static void look_for_high(void)
     }
 }
 
-int posix_memalign(void **out, size_t alignment, size_t bytes)
+int posix_memalign(void **memptr, size_t alignment, size_t size)
 {
-    block b = {__libc_memalign(alignment, bytes), bytes};
+    block b = {__libc_memalign(alignment, size), size};
     if (!b.address)
         return ENOMEM;
-    *out = b.address;
-    if (bytes < LEAST_BYTES)
+    *memptr = b.address;
+    if (size < LEAST_BYTES)
         return 0;
     backtrace(b.calls, DEPTH);
     pthread_mutex_lock(&lock);
@@ -93,16 +93,16 @@ int posix_memalign(void **out, size_t alignment, size_t bytes)
     return 0;
 }
 
-void free(void *address)
+void free(void *ptr)
 {
     pthread_mutex_lock(&lock);
-    for (size_t i = 0; address && i < now.count; i++)
-        if (now.blocks[i].address == address) {
+    for (size_t i = 0; ptr && i < now.count; i++)
+        if (now.blocks[i].address == ptr) {
             look_for_high();
             now.blocks[i] = now.blocks[--now.count];
         }
     pthread_mutex_unlock(&lock);
-    __libc_free(address);
+    __libc_free(ptr);
 }
 
 static void append_file(FILE *out, const char *path)

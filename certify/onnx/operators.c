@@ -161,8 +161,8 @@ static rf_status pad(rf_onnx_item *out, const rf_onnx_call *call, rf_error *err)
 {
     integers pads = integers_of(call, "pads");
     bool adds = !pads.values;
-    for (size_t i = 0; i < pads.count; i++)
-        adds |= pads.values[i] != 0;
+    for (size_t i = 0; !adds && i < pads.count; i++)
+        adds = pads.values[i] != 0;
     return adds ? rf_fail(err, RF_EINVAL,
                           "padding can be certified only as a convolution's or "
                           "a pool's own")

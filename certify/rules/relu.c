@@ -76,8 +76,8 @@ RF_HOT static double relax(double *restrict to, const double *a,
 
 static rf_status backward(rf_walk *walk, const rf_gate *g, rf_error *err)
 {
-    lines l = {0};
-    size_t rows_begun = 0;
+    lines l = lines_of(walk, g, 0);
+    size_t rows_begun = 1;
     for (rf_strip s = {0}; rf_strip_next(&s, walk, g);) {
         if (s.row == rows_begun)
             l = lines_of(walk, g, rows_begun++);

@@ -51,8 +51,7 @@ static rf_status decompose(rf_rank *r, rf_keep keep, rf_error *err)
         d->spectra, d->count, e->post.backend, err);
 }
 
-/* ---- Spectra ---------------------------------------------------------------
- */
+/* ---- Spectra ------------------------------------------------------------- */
 
 typedef struct {
     rf_svd_method method;
@@ -110,8 +109,7 @@ rf_status rf_engine_spectra(double **out, rf_engine *engine,
     return st;
 }
 
-/* ---- Draws -----------------------------------------------------------------
- */
+/* ---- Draws --------------------------------------------------------------- */
 
 typedef struct {
     const rf_settings *settings;
@@ -275,8 +273,7 @@ rf_status rf_engine_draw(rf_plan **out, rf_engine *engine,
     return st;
 }
 
-/* ---- Factors ---------------------------------------------------------------
- */
+/* ---- Factors ------------------------------------------------------------- */
 
 /* Makes this rank's factors of the layers before `end`, as one batch. */
 static rf_status make_factors(rf_rank *r, size_t end, rf_error *err)

@@ -4,8 +4,7 @@
 #include "core/memory.h"
 #include "server/engine/rank.h"
 
-/* ---- Owners ---------------------------------------------------------------
- */
+/* ---- Owners -------------------------------------------------------------- */
 
 /* For a factor tensor, multiplications, roughly: the Gram matrix and its
  * eigenvectors. The others cost only memory, so they are dealt by themselves.
@@ -38,8 +37,7 @@ static rf_status deal_owners(rf_engine *e, bool factors, rf_error *err)
     return st;
 }
 
-/* ---- Tensors that other ranks own ------------------------------------------
- */
+/* ---- Tensors that other ranks own ---------------------------------------- */
 
 /* Places count through the model's tensors, and then through the moments. */
 static rf_tensor *tensor_at(size_t *owner, const rf_engine *e, size_t place)
@@ -83,8 +81,7 @@ static rf_status read_from_owner(void *out, const rf_tensor *t, rf_span span,
                            &(read_call){{t->place, span}, out}, err);
 }
 
-/* ---- Opening and closing ---------------------------------------------------
- */
+/* ---- Opening and closing ------------------------------------------------- */
 
 static rf_status give_tensor(rf_rank *r, rf_route route, rf_tensor *t,
                              size_t place, rf_error *err)
@@ -198,8 +195,7 @@ static void close_rank(rf_rank *r)
     free(r->block);
 }
 
-/* ---- Orders ----------------------------------------------------------------
- */
+/* ---- Orders -------------------------------------------------------------- */
 
 static rf_order_fn obey_open;
 

@@ -3,8 +3,7 @@
 #include "core/memory.h"
 #include "server/engine/rank.h"
 
-/* ---- Delivery --------------------------------------------------------------
- */
+/* ---- Delivery ------------------------------------------------------------ */
 
 rf_status rf_rank_open_shelf(rf_rank *r, rf_error *err)
 {

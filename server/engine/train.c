@@ -43,8 +43,7 @@ static void release_seat(const cohort *c, size_t seat)
     c->data[seat] = NULL;
 }
 
-/* ---- Who trains where, and when ---------------------------------------------
- */
+/* ---- Who trains where, and when ------------------------------------------ */
 
 static size_t shard_bytes(const cohort *c, size_t seat)
 {
@@ -88,8 +87,7 @@ static rf_status plan_waves(size_t *count, cohort *c, rf_error *err)
     return st;
 }
 
-/* ---- Before a wave
- * ----------------------------------------------------------- */
+/* ---- Before a wave ------------------------------------------------------- */
 
 /* Every owner cuts its pieces for the other trainers before any is sent, so
  * that none waits while another cuts. Whole tensors need no cutting. */
@@ -160,8 +158,7 @@ static rf_status equip(const cohort *c, size_t seat, size_t trainer,
     return RF_OK;
 }
 
-/* ---- The wave
- * ---------------------------------------------------------------- */
+/* ---- The wave ------------------------------------------------------------ */
 
 static rf_status ask(const cohort *c, size_t seat, rf_error *err)
 {
@@ -227,8 +224,7 @@ static rf_status train_seat(void *context, size_t job, size_t worker,
     return RF_OK;
 }
 
-/* ---- After it
- * ---------------------------------------------------------------- */
+/* ---- After it ------------------------------------------------------------ */
 
 static rf_status collect(const cohort *c, size_t seat, size_t trainer,
                          rf_error *err)

@@ -36,15 +36,15 @@ static float wrong(float value)
 }
 
 /* These stand in front of the library's, for the CUDA double too. */
-void cblas_sgemm(enum CBLAS_ORDER order, enum CBLAS_TRANSPOSE ta,
-                 enum CBLAS_TRANSPOSE tb, int m, int n, int k, float alpha,
-                 const float *a, int lda, const float *b, int ldb, float beta,
-                 float *c, int ldc)
+void cblas_sgemm(enum CBLAS_ORDER Order, enum CBLAS_TRANSPOSE TransA,
+                 enum CBLAS_TRANSPOSE TransB, int M, int N, int K, float alpha,
+                 const float *A, int lda, const float *B, int ldb, float beta,
+                 float *C, int ldc)
 {
     ((__typeof__(cblas_sgemm) *)dlsym(RTLD_NEXT, __func__))(
-        order, ta, tb, m, n, k, alpha, a, lda, b, ldb, beta, c, ldc);
+        Order, TransA, TransB, M, N, K, alpha, A, lda, B, ldb, beta, C, ldc);
     if (strikes("sgemm"))
-        *c = wrong(*c);
+        *C = wrong(*C);
 }
 
 void cblas_dsyrk(enum CBLAS_ORDER order, enum CBLAS_UPLO uplo,

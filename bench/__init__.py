@@ -1,0 +1,5 @@
+"""The benchmarks."""
+
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
