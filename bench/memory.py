@@ -76,7 +76,7 @@ def pytorch_peak(build: Path, model: Path) -> float:
     """Of a process that takes two steps of 32 on a shard."""
     shards = model.parent / "shards"
     ask(build, f"shard {model} --clients 1 --out {shards} --json")
-    command = [sys.executable, "-m", "bench.shard_client", *shards.iterdir()]
+    command = [sys.executable, "-m", "bench.shard_client", *map(str, shards.iterdir())]
     return int(subprocess.check_output(command)) / 1e6
 
 

@@ -89,15 +89,14 @@ static void test_what_has_no_directions_is_added_as_it_is(void **state)
     rf_stride strides[7];
     rf_backend backend = backend_open(OPENBLAS, 2);
     long nth = 0;
-    do
+    do {
+        nth++;
         for (size_t i = 0; i < model->count; i++) {
             const rf_tensor *t = &model->tensors[i];
             memset(t->data, 0, rf_tensor_bytes(t, 0));
             strides[i] = (rf_stride){t, copy->tensors[i].data, 1};
         }
-    do
-        nth++;
-    while (
+    } while (
         STARVES(nth, rf_add_whitened(strides, model->count, &backend, &err)));
     for (size_t i = 0; i < model->count; i++)
         CHECK((memcmp(model->tensors[i].data, copy->tensors[i].data,

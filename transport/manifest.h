@@ -21,8 +21,7 @@ rf_status rf_manifest_draw(rf_manifest *m, const rf_cargo *cargo,
                            const rf_report *report, rf_error *err);
 void rf_manifest_clear(rf_manifest *m);
 
-/* ---- Reading one that is not trusted; RF_EINVAL means that it is at fault --
- */
+/* ---- Reading one that is not trusted, whose faults are RF_EINVAL --------- */
 
 /* Its limits and its wire type. */
 rf_status rf_manifest_check(const Rf__Pb__Manifest *m, rf_error *err);

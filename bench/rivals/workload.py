@@ -53,7 +53,9 @@ def optimizer(weights: list[nn.Parameter], lr: float = RATE) -> torch.optim.SGD:
 def train(net: nn.Module, client: int) -> int:
     images, labels = own_examples(client)
     sgd = optimizer(list(net.parameters()))
-    for x, y in zip(images.split(BATCH), labels.split(BATCH), strict=True):
+    for x, y in zip(
+        torch.split(images, BATCH), torch.split(labels, BATCH), strict=True
+    ):
         sgd.zero_grad()
         torch.autograd.backward(F.cross_entropy(net(x), y))
         sgd.step()
@@ -65,5 +67,5 @@ def report(net: nn.Module) -> None:
     """Prints the test accuracy as Refract's --json does."""
     torch.set_num_threads(2)
     images, labels = examples("t10k")
-    guesses = torch.cat([net(scaled(x)).argmax(1) for x in images.split(250)])
+    guesses = torch.cat([net(scaled(x)).argmax(1) for x in torch.split(images, 250)])
     print(json.dumps({"test_accuracy": (guesses == labels).float().mean().item()}))
