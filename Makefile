@@ -130,7 +130,7 @@ run: $(BUILD)/refract | setup-data
 # ---- Tests ------------------------------------------------------------------
 
 C_TESTS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/test_*.c))
-WRAPPED := posix_memalign write pwrite fsync rename
+WRAPPED := posix_memalign write pwrite64 fsync rename
 
 $(BUILD)/tests/test_kernels: $(call vector_objects,wide)
 $(BUILD)/tests/%: $(BUILD)/obj/tests/%.o $(call objects,tests/support/*.c) $(ARCHIVES)

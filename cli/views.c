@@ -1,9 +1,12 @@
 #include "cli/views.h"
 
+#include <sys/stat.h>
+
 #include "cli/console.h"
 #include "cli/report.h"
 #include "core/clock.h"
 #include "server/journal.h"
+#include "server/pages/report.h"
 
 #define REPORT_EVERY_S 60
 
@@ -42,6 +45,7 @@ views views_open(const char *folder, uint64_t rounds_done)
 
 void views_update(views *v, const rf_metrics *metrics, bool at_once)
 {
+    v->advanced = true;
     rf_error err;
     json_t *record = rf_metrics_json(metrics);
     if (v->events && (record ? log_round(record, v->events, &err)
@@ -52,8 +56,23 @@ void views_update(views *v, const rf_metrics *metrics, bool at_once)
         report(v);
 }
 
+/* 0 if it is not there. */
+static time_t changed_at(const char *folder, const char *name)
+{
+    rf_path path;
+    struct stat info;
+    if (rf_path_join(&path, folder, name, &(rf_error){0}) != RF_OK ||
+        stat(path.text, &info) != 0)
+        return 0;
+    return info.st_mtime;
+}
+
 void views_close(views *v)
 {
     rf_events_close(v->events);
-    report(v);
+    time_t reported = changed_at(v->folder, RF_REPORT_FILE);
+    if (v->advanced || reported == 0 ||
+        reported < changed_at(v->folder, RF_METRICS_FILE) ||
+        reported < changed_at(v->folder, RF_SCORES_FILE))
+        report(v);
 }

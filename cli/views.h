@@ -11,6 +11,7 @@ typedef struct {
     const char *folder; /* borrowed */
     rf_events *events;  /* NULL once it has failed */
     double reported_s;
+    bool advanced;
 } views;
 
 /* Brings the log up to `rounds_done`. */
@@ -20,7 +21,7 @@ views views_open(const char *folder, uint64_t rounds_done);
  */
 void views_update(views *v, const rf_metrics *metrics, bool at_once);
 
-/* Writes the report a last time. */
+/* Writes the report a last time, unless it is current. */
 void views_close(views *v);
 
 #endif

@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.mpi import MPIRUN
-from tests.support.program import BUILD, FASHION_MNIST, ROOT, refract
+from tests.support.program import BUILD, FASHION_MNIST, ROOT
 from tests.support.serving import Server, lab_fixture  # noqa: F401
 from tests.support.stand_ins import provide
 
@@ -99,8 +99,7 @@ class Reader:
         data = after("--data", words)
         shutil.rmtree("runs/c", ignore_errors=True)
         self.serve(["--test", data, "--width", "0.25", "--out", "runs/c"])
-        refract("invite", "runs/c", out="fresh.invite")
-        os.replace("fresh.invite", "kitchen.invite")
+        self.server.invite()[0].replace("kitchen.invite")
 
     def refract(self, words):
         command, out = words[1], after("--out", words)
@@ -108,6 +107,8 @@ class Reader:
             if self.server and self.server.run == Path(out).absolute():
                 self.server.stop()
             shutil.rmtree(out, ignore_errors=True)
+        if command == "invite":
+            Path(out).unlink(missing_ok=True)
         if command == "serve":
             return self.serve(words[2:])
         if words[0] == "refract-client" or command == "client":

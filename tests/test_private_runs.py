@@ -106,7 +106,7 @@ def test_the_cut_is_the_same_whoever_answers(lab):
     layers = []
     for absent in "weak", "strong":
         server = lab.serve_checkpoint(absent, **flags)
-        (weak,), (strong,) = enrol(server, "a", keep=0.1), enrol(server, "b", keep=0.5)
+        (weak,), (strong,) = enrol(server, "a", keep=100), enrol(server, "b", keep=500)
         weak.work(examples=int(absent != "weak"))
         strong.work(examples=int(absent != "strong"))
         server.reaches(rounds_done=1)

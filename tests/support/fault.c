@@ -44,8 +44,8 @@ int __real_posix_memalign(void **out, size_t alignment, size_t size);
 int __wrap_posix_memalign(void **out, size_t alignment, size_t size);
 ssize_t __real_write(int fd, const void *bytes, size_t count);
 ssize_t __wrap_write(int fd, const void *bytes, size_t count);
-ssize_t __real_pwrite(int fd, const void *bytes, size_t count, off_t offset);
-ssize_t __wrap_pwrite(int fd, const void *bytes, size_t count, off_t offset);
+ssize_t __real_pwrite64(int fd, const void *bytes, size_t count, off_t offset);
+ssize_t __wrap_pwrite64(int fd, const void *bytes, size_t count, off_t offset);
 int __real_fsync(int fd);
 int __wrap_fsync(int fd);
 int __real_rename(const char *from, const char *to);
@@ -66,11 +66,11 @@ ssize_t __wrap_write(int fd, const void *bytes, size_t count)
     return disk_full();
 }
 
-ssize_t __wrap_pwrite(int fd, const void *bytes, size_t count, off_t offset)
+ssize_t __wrap_pwrite64(int fd, const void *bytes, size_t count, off_t offset)
 {
     if (!strikes(FAULT_DISK))
-        return __real_pwrite(fd, bytes, count, offset);
-    __real_pwrite(fd, bytes, count / 2, offset);
+        return __real_pwrite64(fd, bytes, count, offset);
+    __real_pwrite64(fd, bytes, count / 2, offset);
     return disk_full();
 }
 
