@@ -123,6 +123,7 @@ const command certify_command = {
     "property instead. Under mpirun the ranks share the work, and each reads "
     "the files.",
     {"runs/a --data " FASHION_MNIST " --eps 2/255 --examples 100",
-     "runs/a --data photos --eps 0.01 --keep 0.1 --method bab --out proofs",
+     "runs/a --data " FASHION_MNIST
+     " --eps 0.01 --keep 0.1 --method bab --out proofs",
      "--onnx net.onnx --vnnlib property.vnnlib --timeout 60s --json"},
 };

@@ -81,5 +81,5 @@ const command eval_command = {
     "MODEL is a checkpoint, an export, a shard or a run's folder. Its "
     "metadata give the architecture, the classes and the scaling; --input, "
     "--scaling and --width count only with --model.",
-    {"runs/a --data " FASHION_MNIST, "runs/a --data photos --keep 0.1 --json"},
+    {"runs/a --data " FASHION_MNIST, "runs/b --data photos --keep 0.1 --json"},
 };

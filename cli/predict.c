@@ -269,6 +269,6 @@ const command predict_command = {
     "An INPUT is an image, a folder of images, or data in any other format, "
     "which need no labels; of two sets, the test set is taken. A model of "
     "text gives the character that follows the text in each file.",
-    {"runs/a shoe.png photos",
+    {"runs/b shoe.png photos",
      "runs/motion walk.csv --top 1 --keep 0.1 --json"},
 };

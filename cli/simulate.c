@@ -187,6 +187,6 @@ const command simulate_command = {
     "trains the shards side by side, and folds them back. The run's folder "
     "gets model.safetensors, metrics.jsonl and run.yaml. Ctrl-C stops safely.",
     {"--data " FASHION_MNIST " --out runs/a",
-     "--data photos --model resnet18 --keep 0.1:60,0.4:40",
+     "--data photos --model resnet18 --keep 0.1:60,0.4:40 --out runs/b",
      "--resume --out runs/a --rounds 500"},
 };
