@@ -9,6 +9,7 @@
 
 typedef struct {
     rf_ruling ruling;
+    bool in_time; /* it ended before the work was cancelled */
     float input[];
 } result;
 
@@ -63,6 +64,8 @@ static rf_status examine(void *context, size_t i, size_t worker, rf_error *err)
             &r->ruling, r->input, s->verifiers[worker], &h, s->first + i,
             rf_verify_deadline(s->job->options, rf_clock_seconds()), err);
     }
+    const atomic_bool *cancel = s->job->circuit->team.cancel;
+    r->in_time = !(cancel && *cancel);
     free(atoms);
     free(h.lower);
     free(h.upper);
@@ -86,11 +89,13 @@ static rf_status run_waves(survey *s, bool deals, size_t wave, rf_error *err)
                      : examine(s, 0, 0, err));
         bool cancelled;
         RF_TRY(rf_team_is_late(&cancelled, team, INFINITY, err));
-        if (cancelled)
-            return rf_fail(err, RF_ECANCELLED, "interrupted");
-        for (size_t i = 0; i < count; i++)
+        for (size_t i = 0;
+             i < count && (!cancelled || (deals && result_of(s, i)->in_time));
+             i++)
             RF_TRY(job->tell(s->first + i, &result_of(s, i)->ruling,
                              result_of(s, i)->input, job->context, err));
+        if (cancelled)
+            return rf_fail(err, RF_ECANCELLED, "interrupted");
     }
     return RF_OK;
 }

@@ -41,7 +41,8 @@ static rf_status add_run(collection *c, const char *folder, const char *name,
         err));
     if (gaps)
         console_warn("%s/" RF_METRICS_FILE " lacks %" PRIu64
-                     " of its rounds, so its totals are too low",
+                     " of its rounds, or they are not one JSON object to a "
+                     "line; its totals are too low",
                      folder, gaps);
     c->runs = rf_json_append(c->runs, run);
     return c->runs && json_object_set_new_nocheck(c->seen, real.text,

@@ -7,6 +7,11 @@
 
 PREFIX ?= /usr/local
 LIBDIR ?= $(PREFIX)/lib
+ifneq ($(filter install install-% uninstall,$(MAKECMDGOALS)),)
+ifneq ($(words $(filter /%,$(firstword $(PREFIX)/) $(firstword $(LIBDIR)))),2)
+$(error PREFIX and LIBDIR must begin with /; for your home, write $$HOME and not ~)
+endif
+endif
 DIST := $(BUILD)/dist
 
 # $(call put,MODE,FOLDER UNDER THE PREFIX,FILES)
@@ -62,7 +67,7 @@ install: all install-client
 	    [ ! -f $$x ] || $(call put,644,lib/refract,$$x) || exit; done
 
 uninstall:
-	cd '$(DESTDIR)$(PREFIX)' && rm -rf bin/refract bin/refract-client include/refract.h \
+	cd '$(DESTDIR)$(PREFIX)/' && rm -rf bin/refract bin/refract-client include/refract.h \
 	    lib/refract share/doc/refract share/man/man1/refract.1 \
 	    share/man/man1/refract-client.1 $(COMPLETIONS:%=share/%)
 	cd '$(DESTDIR)$(LIBDIR)' && rm -f $(SONAME) librefract.so librefract.a pkgconfig/refract.pc

@@ -74,7 +74,15 @@ def test_dense_bytes_are_what_fedavg_moves(tmp_path, data):
 
 def test_a_sweep_is_shown_with_its_seeds_grouped(tmp_path, data, browser):
     out = tmp_path / "sweep"
-    result = refract("sweep", data=data, out=out, keep="0.1,0.4", seed="1,2,3", **SMALL)
+    result = refract(
+        "sweep",
+        data=data,
+        out=out,
+        keep="0.1,0.4",
+        seed="1,2,3",
+        validation=0.2,
+        **SMALL,
+    )
     with visit(browser, (out / "report.html").as_uri(), **PHONE) as page:
         for axis, key in ("Round", "round"), ("Time", "seconds"):
             page.get_by_role("button", name=axis).click()
@@ -124,6 +132,8 @@ def test_metrics_as_an_editor_saves_them_give_the_same_curves(tmp_path, trained)
     assert (
         "lacks 2 of its rounds" in attempt("report", ".", how={"cwd": tmp_path}).stderr
     )
+    (tmp_path / "metrics.jsonl").write_text(json.dumps(metrics_of(trained)))
+    assert "one JSON object" in attempt("report", ".", how={"cwd": tmp_path}).stderr
 
 
 def test_mistakes_are_named_and_no_other_file_is_lost(tmp_path, trained):

@@ -69,9 +69,16 @@ static void plot(curve *c, json_int_t round, const json_t *value, double weight)
     }
 }
 
+/* 0 if it has none. Other tools may have written it with a point. */
+static json_int_t round_of(const json_t *record)
+{
+    double round = rf_json_number_at(record, "round");
+    return round >= 1 && round < 0x1p53 ? (json_int_t)round : 0;
+}
+
 void rf_history_add_round(rf_history *history, const json_t *record)
 {
-    json_int_t round = rf_json_integer_at(record, "round");
+    json_int_t round = round_of(record);
     if (round <= history->last_round)
         return;
     history->last_round = round;
@@ -89,7 +96,7 @@ void rf_history_add_round(rf_history *history, const json_t *record)
 
 void rf_history_add_score(rf_history *history, const json_t *record)
 {
-    json_int_t round = rf_json_integer_at(record, "round");
+    json_int_t round = round_of(record);
     double examples = rf_json_number_at(record, "examples");
     plot(&history->curves[HOLDOUT_LOSS], round, json_object_get(record, "loss"),
          examples);
@@ -131,9 +138,10 @@ void rf_history_destroy(rf_history *history)
     free(history);
 }
 
-uint64_t rf_history_gaps(const rf_history *history)
+uint64_t rf_history_gaps(const rf_history *history, uint64_t lines)
 {
-    return (uint64_t)history->last_round - history->records;
+    uint64_t last = (uint64_t)history->last_round;
+    return (lines > last ? lines : last) - history->records;
 }
 
 json_t *rf_history_json(const rf_history *history)

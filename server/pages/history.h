@@ -18,8 +18,8 @@ void rf_history_destroy(rf_history *history);
 void rf_history_add_round(rf_history *history, const json_t *record);
 void rf_history_add_score(rf_history *history, const json_t *record);
 
-/* The rounds up to the last that it has no record of. */
-uint64_t rf_history_gaps(const rf_history *history);
+/* The rounds that it has no record of, from a file of so many lines. */
+uint64_t rf_history_gaps(const rf_history *history, uint64_t lines);
 
 /* Each curve as a list of [round, value], by the name of its metric; or NULL
  * without memory. `bytes`, `bytes_dense` and `seconds` are running totals. */

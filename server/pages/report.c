@@ -1,6 +1,8 @@
 #include "server/pages/report.h"
 
 #include <assert.h>
+#include <ctype.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "core/file.h"
@@ -30,15 +32,35 @@ static rf_status read_options(json_t **out, const char *folder, rf_error *err)
     return *out ? RF_OK : rf_fail_nomem(err);
 }
 
+/* Those that are not blank. A last one without its end may be being written,
+ * and counts only if it is also the first. */
+static uint64_t count_lines(const char *path)
+{
+    FILE *file = fopen(path, "re");
+    uint64_t lines = 0;
+    bool filled = false;
+    for (int c; file && (c = getc_unlocked(file)) != EOF;) {
+        lines += c == '\n' && filled;
+        filled = c != '\n' && (filled || !isspace(c));
+    }
+    if (file)
+        fclose(file);
+    return lines ? lines : filled;
+}
+
 rf_status rf_report_read_run(json_t **out, uint64_t *gaps, const char *folder,
                              const char *name, rf_error *err)
 {
     rf_history *history;
     json_t *options;
+    rf_path metrics;
+    RF_TRY(rf_path_join(&metrics, folder, RF_METRICS_FILE, err));
+    uint64_t lines =
+        count_lines(metrics.text); /* first, as it may be growing */
     RF_TRY(rf_history_read(&history, folder, err));
     rf_status st = read_options(&options, folder, err);
     if (st == RF_OK) {
-        *gaps = rf_history_gaps(history);
+        *gaps = rf_history_gaps(history, lines);
         *out = json_pack("{so so so}", "name", rf_json_of_text(name), "options",
                          options, "curves", rf_history_json(history));
     }
