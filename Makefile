@@ -67,7 +67,8 @@ ISAS += avx2 avx512
 endif
 
 # AVX-512's sixteen lanes on any processor, so that tests reach that code.
-ISA_wide := -DRF_LANES=16 -Wno-psabi
+# Without a vector unit GCC would take many minutes over them.
+ISA_wide := -DRF_LANES=$(if $(filter arm%,$(ARCH:arm64=)),4,16) -Wno-psabi
 
 VECTOR_SOURCES := $(wildcard nn/kernels/vector/*.c)
 vector_objects = $(VECTOR_SOURCES:nn/kernels/vector/%.c=$(BUILD)/obj/$(1)/%.o)

@@ -4,7 +4,7 @@
 
 #include "core/model.h"
 
-#define RF_MAX_DATA_BYTES ((uint64_t)16 << 30)
+#define RF_MAX_DATA_BYTES ((uint64_t)(sizeof(size_t) < 8 ? 1 : 16) << 30)
 #define RF_MAX_EXAMPLES ((size_t)1 << 30)
 #define RF_MAX_CLASSES 65536
 #define RF_MAX_EXAMPLE_VALUES ((size_t)1 << 24)

@@ -9,7 +9,7 @@
 
 static uint32_t *find_slot(const rf_roster *roster, const char *name)
 {
-    for (size_t at = XXH3_64bits(name, strlen(name));; at++) {
+    for (size_t at = (size_t)XXH3_64bits(name, strlen(name));; at++) {
         uint32_t *slot = &roster->slots[at & (roster->slot_count - 1)];
         if (!*slot || strcmp(roster->names.items[*slot - 1], name) == 0)
             return slot;

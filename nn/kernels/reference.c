@@ -265,7 +265,8 @@ static void softmax_forward(const rf_softmax *s)
         size_t seen = s->cols - s->rows + i + 1;
         double most = row[0], total = 0;
         for (size_t j = 0; j < seen; j++)
-            most = fmax(most, row[j]);
+            most =
+                row[j] > most ? row[j] : most; /* fmax crashes GCC 12 on Arm */
         for (size_t j = 0; j < seen; j++)
             total += exp(s->scale * (row[j] - most));
         for (size_t j = 0; j < s->cols; j++)
