@@ -160,8 +160,12 @@ C_FOLDERS := core backends backends/mpi formats nn nn/kernels nn/kernels/vector 
 C_FILES := $(wildcard $(C_FOLDERS:%=%/*.c))
 H_FILES := $(wildcard $(C_FOLDERS:%=%/*.h))
 
+# The analyzer's default of 225,000 steps for each function takes too long for CI.
+ANALYZER_STEPS ?= 40000
+ANALYZER = -Xclang -analyzer-config -Xclang max-nodes=$(ANALYZER_STEPS)
+
 build/tidy/%.ok: %.c $(H_FILES) .clang-tidy $(MESSAGES) | setup-lint
-	$(call say,TIDY) clang-tidy --quiet $< -- $(LANGUAGE) $(call isa_flags,base) \
+	$(call say,TIDY) clang-tidy --quiet $< -- $(LANGUAGE) $(call isa_flags,base) $(ANALYZER) \
 	    > $@ 2>&1 || { cat $@; exit 1; }
 
 .PHONY: lint format

@@ -8,9 +8,6 @@
 /* Shares that come this close to 1 sum to it. */
 #define SHARE_ROUNDING 1e-9
 
-const char *const rf_rule_names[] = {"fedhm", "factors", "delta", "truncated",
-                                     NULL};
-
 rf_status rf_rule_check(rf_rule rule, rf_keep least, rf_keep most,
                         rf_error *err)
 {

@@ -6,9 +6,6 @@
 #include "core/memory.h"
 #include "spectral/whiten.h"
 
-const char *const rf_server_optimizer_names[] = {
-    "none", "fedavgm", "fedadam", "fedyogi", "muon", NULL};
-
 size_t rf_moment_count(const rf_server_optimizer *optimizer)
 {
     return optimizer->kind == RF_PLAIN     ? 0

@@ -76,9 +76,9 @@ static bool block_is_sound(const float *values, const float *model,
 static bool terms_are_sound(const float *values, const rf_tensor *t,
                             const rf_draw *draw, size_t clients)
 {
-    double omega = 1;
+    float omega = 1; /* as a double it crashes GCC 12 on Arm */
     for (size_t i = 0; i < draw->count; i++)
-        omega = fmax(omega, fabsf(draw->omega[i]));
+        omega = fmaxf(omega, fabsf(draw->omega[i]));
     return omega * rf_sum_squares(values, rf_tensor_values(t, draw->count)) <=
            FLT_MAX / (double)clients;
 }

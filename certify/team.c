@@ -2,8 +2,6 @@
 
 #include "core/clock.h"
 
-const char *const rf_split_names[] = {"rows", "fsdp", "tp", NULL};
-
 size_t rf_team_owner(const rf_team *team, size_t turn, size_t block)
 {
     return team->split == RF_SPLIT_TP ? team->ranks->rank

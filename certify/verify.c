@@ -5,11 +5,6 @@
 #include "certify/tune.h"
 #include "core/memory.h"
 
-const char *const rf_proof_names[] = {"ibp",   "crown-ibp", "crown",
-                                      "alpha", "bab",       NULL};
-const char *const rf_arithmetic_names[] = {"float32", "real", NULL};
-const char *const rf_answer_names[] = {"unknown", "unsat", "sat", NULL};
-
 static rf_status equip(rf_verifier *v, rf_error *err)
 {
     bool rounds = v->options.arithmetic == RF_IN_FLOAT32;

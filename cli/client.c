@@ -290,7 +290,7 @@ const command client_command = {
     "they have changed, until the run is over. It waits out failures of the "
     "network and "
     "the server, and started again it goes on where it was.",
-    {"--invite kitchen.invite --data photos --name kitchen --keep 0.2",
+    {"--invite kitchen.invite --data readings.csv --name kitchen --keep 0.2",
      "--server http://localhost:8470 --token-file runs/c/join.token --data "
-     "photos"},
+     "readings.csv"},
 };

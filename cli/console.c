@@ -229,6 +229,8 @@ void progress_show(progress *p, const rf_metrics *metrics)
     if (score.examples)
         p->score = score;
     double now_s = rf_clock_seconds();
+    if (p->among_others && metrics->round == p->first + 1)
+        p->started_s = now_s - metrics->seconds; /* less the wait for devices */
     if (score.examples || is_due(p, metrics->round, now_s))
         show(p, describe(p, metrics, now_s), metrics->round, now_s);
 }

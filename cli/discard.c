@@ -69,7 +69,8 @@ rf_status workbench_warn_of_discard(workbench *w, rf_keep keep, rf_error *err)
     if (d.share > MUCH)
         console_warn(
             "keep %g discards %.0f%% of the factorised layers' squared norm, "
-            "so this may score far below the whole model",
+            "so this may score far below the whole model; `refract eval "
+            "--keep` shows how far",
             rf_keep_ratio(keep), 100 * d.share);
     return RF_OK;
 }

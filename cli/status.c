@@ -68,6 +68,10 @@ static void tabulate(const json_t *status)
     const json_t *last = json_object_get(status, "last_round"),
                  *classes = json_object_get(status, "classes");
     console_row("state", "%s", rf_json_string_at(status, "activity"));
+    if (json_is_number(json_object_get(status, "deadline_seconds")))
+        console_row("deadline",
+                    "in %.0f s; `refract devices` shows who is training",
+                    rf_json_number_at(status, "deadline_seconds"));
     if (json_object_get(status, "rounds"))
         console_row("rounds done", "%lld of %lld",
                     rf_json_integer_at(status, "rounds_done"),

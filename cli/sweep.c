@@ -285,11 +285,30 @@ static rf_status conduct(sweep *s, size_t processors, rf_error *err)
     return st;
 }
 
+static bool lacks_scores(const sweep *s)
+{
+    bool any_result = false;
+    for (size_t cell = 0; cell < s->grid.cells; cell++) {
+        json_t *result =
+                   json_object_get(json_array_get(s->records, cell), "result"),
+               *value;
+        const char *key;
+        json_object_foreach (result, key, value)
+            if (rf_text_ends_with(key, "accuracy"))
+                return false;
+        any_result |= result != NULL;
+    }
+    return any_result;
+}
+
 static rf_status report(const sweep *s, rf_error *err)
 {
     if (report_in_place(s->o->out, err) != RF_OK)
         console_warn("the sweep's report is not written: %s", err->message);
     json_t *summary = sweep_summarise(&s->grid, s->records);
+    if (lacks_scores(s))
+        console_warn("there is no test set, so no run is scored; give --test, "
+                     "--validation or --holdout");
     rf_status st = sweep_write(s->o->out, SWEEP_RESULTS_FILE, summary, err);
     if (st == RF_OK)
         st = s->o->json ? console_json(json_incref(summary), err)

@@ -109,7 +109,7 @@ static void introduce(const training *t)
     if (native && !host_evaluates(t) && !w->test && o->validation == 0 &&
         o->settings.holdout == 0)
         console_warn("there is no test set, so the model is not scored; give "
-                     "--test or --holdout");
+                     "--test, --validation or --holdout");
     if (o->quiet)
         return;
     if (o->command != SERVE && native)

@@ -6,18 +6,7 @@
 
 #include "core/checksum.h"
 #include "server/engine.h"
-
-#define RF_MAX_GPUS 64
-
-typedef struct {
-    bool cuda;
-    size_t count; /* 0 if none are named */
-    uint16_t numbers[RF_MAX_GPUS];
-} rf_processors;
-
-/* Reads "cpu", "cuda" or "cuda:0,1,2,3". */
-rf_status rf_processors_parse(rf_processors *out, const char *text,
-                              rf_error *err);
+#include "server/processors.h"
 
 typedef struct {
     rf_processors processors;

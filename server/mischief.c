@@ -4,9 +4,6 @@
 
 #include "core/memory.h"
 
-const char *const rf_attack_names[] = {"scale", "noise", "sign", "labels",
-                                       NULL};
-
 /* How many of the first `count` an even spread takes. */
 static size_t taken_of(size_t count, double share)
 {

@@ -4,8 +4,6 @@
 
 #include "core/memory.h"
 
-const char *const rf_probe_names[] = {"cut", "spectrum", "alignment", NULL};
-
 /* ---- The spectrum -------------------------------------------------------- */
 
 static rf_status exploration(double *out, rf_strategy strategy,

@@ -4,10 +4,6 @@
 
 #include "core/memory.h"
 
-const char *const rf_schedule_names[] = {"cosine", "constant", NULL};
-
-const char *const rf_residual_names[] = {"none", "frozen", NULL};
-
 double rf_settings_pace(const rf_settings *settings, uint64_t round)
 {
     if (settings->schedule != RF_COSINE || round == 1)

@@ -6,6 +6,7 @@ import statistics
 
 import pytest
 
+from tests.support.datasets import fashion, write_idx
 from tests.support.program import (
     ROOT,
     attempt,
@@ -152,3 +153,14 @@ def test_the_report_has_a_table_for_each_study_and_its_plots(tmp_path, data):
     assert {path.stem for path in tmp_path.glob("*.png")} == {"bytes", "anme", "rank"}
     (label, points), _ = report.curves(out, report.by_bytes)
     assert label == "prism" and points[-1][1] == pytest.approx(100 * mean)
+
+
+def test_a_sweep_without_a_test_set_says_so(tmp_path):
+    flags = {"model": "mlp", "width": 0.1, "rounds": 1, "seed": "1,2"}
+    flags["data"] = write_idx(
+        tmp_path / "data", "train", *(x[:200] for x in fashion("t10k"))
+    )
+    done = attempt("sweep", out=tmp_path / "a", **flags)
+    assert "no run is scored" in done.stderr
+    done = attempt("sweep", out=tmp_path / "b", validation=0.1, **flags)
+    assert done.returncode == 0 and "no run is scored" not in done.stderr

@@ -1,4 +1,5 @@
 /* The loop. */
+#include <inttypes.h>
 #include <string.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
@@ -14,6 +15,9 @@
 
 /* A wait is logged as it changes, but no more often than this. */
 #define LOG_WAIT_MS 1000
+
+/* A round has stalled this long after twice the usual time. */
+#define STALL_MS 30000
 
 static rf_status open_hub(rf_hub *hub, rf_error *err)
 {
@@ -113,9 +117,27 @@ static size_t scan_devices(rf_hub *hub)
 
 typedef struct {
     uint64_t scanned_ms, logged_ms;
+    uint64_t stalled_ms; /* when the round opened whose stall was logged */
     rf_activity logged;
     bool over;
 } rhythm;
+
+static void log_stall(const rf_hub *hub, rhythm *r)
+{
+    const rf_round *round = hub->round;
+    if (hub->standing->phase != RF_TRAINING ||
+        r->stalled_ms == hub->opened_ms ||
+        hub->now_ms - hub->opened_ms < STALL_MS + (uint64_t)(2 * hub->round_ms))
+        return;
+    r->stalled_ms = hub->opened_ms;
+    size_t seat = 0;
+    while (seat + 1 < round->count && round->outcomes[seat] != RF_AWAITED)
+        seat++;
+    RF_LOG(hub, INFO,
+           "round %" PRIu64 " still waits for %s%s, until --deadline",
+           round->number, round->members[seat].name,
+           round->awaited > 1 ? " and others" : "");
+}
 
 static void log_wait(const rf_hub *hub, rhythm *r)
 {
@@ -138,6 +160,7 @@ static rf_status look_around(rf_hub *hub, rhythm *r, rf_error *err)
     rf_hub_tell(hub, (rf_event){.kind = RF_EVENT_TICK});
     size_t unheard = scan_devices(hub);
     log_wait(hub, r);
+    log_stall(hub, r);
     if (hub->standing->phase != RF_FINISHED)
         return s->supervise ? s->supervise(s->observer.context,
                                            hub->standing->needed, err)

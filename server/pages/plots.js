@@ -101,7 +101,10 @@ function datasetsOf({ label, index, points, ...more }) {
     data: points.map(({ x, y, spread }) => ({ x, y: y + sign * spread })),
     backgroundColor: `${colour}30`,
     borderWidth: 0,
-    pointRadius: 0,
+    borderColor: colour,
+    pointStyle: "line", // a lone point has no band
+    pointBorderWidth: 1,
+    pointRadius: points.length === 1 ? 6 : 0,
     pointHoverRadius: 0,
     fill,
   });
@@ -171,7 +174,9 @@ function plotMetrics(parent, groups, shown, axis) {
       index,
       points: averaged(runs, metric, axis),
     }));
-    plot(parent, metric, { title, x: AXES[axis], write, lines });
+    const ys = new Set(lines.flatMap((line) => line.points.map((p) => p.y)));
+    const yScale = ys.size === 1 ? { beginAtZero: true, suggestedMax: write === format.percent ? 1 : 0 } : {};
+    plot(parent, metric, { title, x: AXES[axis], write, lines, yScale });
     byId(metric).closest("section").style.order = Object.keys(METRICS).indexOf(metric) - 99;
   }
 }

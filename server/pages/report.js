@@ -6,15 +6,15 @@ const SHOWN_AT_FIRST = 8;
 // These do not part one experiment from another.
 const INCIDENTAL = ["format", "seed", "threads", "listen", "public-url"];
 
-// A scaling that was measured moves a little with the seed's validation split.
-const isIncidental = ([key, value], { validation }) =>
-  INCIDENTAL.includes(key) || (key === "scaling" && validation > 0 && value.includes(":"));
+// A scaling that was measured moves a little with the examples that a seed holds out.
+const isIncidental = ([key, value]) =>
+  INCIDENTAL.includes(key) || (key === "scaling" && value.includes(":"));
 
 // Runs are one group if only their seeds differ.
 function groupBySeed(runs) {
   const alike = new Map();
   for (const run of runs) {
-    const options = Object.entries(run.options).filter((entry) => !isIncidental(entry, run.options));
+    const options = Object.entries(run.options).filter((entry) => !isIncidental(entry));
     const key = JSON.stringify(options.sort());
     if (!alike.has(key)) alike.set(key, []);
     const lacksSeed = (group) => group.members.every((x) => x.options.seed !== run.options.seed);
