@@ -1,9 +1,11 @@
 #include "formats/json.h"
 
+#include <errno.h>
 #include <math.h>
 #include <stdio.h>
 
 #include "core/file.h"
+#include "core/memory.h"
 
 /* A tree takes up to eighty times the room of its text, so the values are
  * counted first. Each but the root follows a comma or an opening bracket. */
@@ -21,18 +23,34 @@ static size_t count_values(const char *text, size_t length)
     return count;
 }
 
+/* When an allocation fails, Jansson 2.14 may report bad syntax, or go on
+ * without a byte of a string. So only what it says twice is believed. */
+rf_status rf_json_load(json_t **out, const char *text, size_t length,
+                       rf_error *err)
+{
+    json_error_t why;
+    json_t *value = json_loadb(text, length, JSON_REJECT_DUPLICATES, &why);
+    errno = 0;
+    json_t *again = json_loadb(text, length, JSON_REJECT_DUPLICATES, NULL);
+    bool agree = value ? json_equal(value, again) : !again && errno != ENOMEM;
+    json_decref(again);
+    if (!agree) {
+        json_decref(value);
+        return rf_fail_nomem(err);
+    }
+    if (!value)
+        return rf_fail(err, RF_EINVAL, "%s", why.text);
+    *out = value;
+    return RF_OK;
+}
+
 rf_status rf_json_parse(json_t **out, const char *text, size_t length,
                         rf_error *err)
 {
     if (count_values(text, length) > RF_JSON_MAX_VALUES)
         return rf_fail(err, RF_EINVAL, "more than %d JSON values",
                        RF_JSON_MAX_VALUES);
-    json_error_t why;
-    json_t *value = json_loadb(text, length, JSON_REJECT_DUPLICATES, &why);
-    if (!value)
-        return rf_fail(err, RF_EINVAL, "%s", why.text);
-    *out = value;
-    return RF_OK;
+    return rf_json_load(out, text, length, err);
 }
 
 json_t *rf_json_append(json_t *array, json_t *item)
@@ -82,10 +100,22 @@ json_t *rf_json_of_real(double value)
     return isfinite(value) ? json_real(value) : json_null();
 }
 
+/* Not by json_dumps, which can leave a key out when its buffer fails to grow.
+ */
+char *rf_json_dump(const json_t *value, size_t flags)
+{
+    size_t length = json_dumpb(value, NULL, 0, flags);
+    char *text = length ? rf_calloc(length + 1, 1) : NULL;
+    if (text && json_dumpb(value, text, length, flags) == length)
+        return text;
+    free(text);
+    return NULL;
+}
+
 char *rf_json_finish(json_t *value)
 {
     /* Ten digits tell float32 values apart, and print 0.1 as 0.1. */
-    char *text = json_dumps(value, JSON_REAL_PRECISION(10));
+    char *text = rf_json_dump(value, JSON_REAL_PRECISION(10));
     json_decref(value);
     return text;
 }

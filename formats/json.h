@@ -14,6 +14,12 @@
 rf_status rf_json_parse(json_t **out, const char *text, size_t length,
                         rf_error *err);
 
+/* The same for what Refract itself has written, of any size. Text that is not
+ * JSON is RF_EINVAL, and never mistaken for a lack of memory or the other way
+ * round. */
+rf_status rf_json_load(json_t **out, const char *text, size_t length,
+                       rf_error *err);
+
 /* An object's member, or 0 or "" if it has none of that type. */
 static inline json_int_t rf_json_integer_at(const json_t *object,
                                             const char *key)
@@ -47,6 +53,8 @@ json_t *rf_json_of_text(
 json_t *rf_json_of_strings(const rf_strings *list);
 json_t *rf_json_of_shape(const rf_shape *shape);
 json_t *rf_json_of_real(double value); /* null if it is not finite */
+
+char *rf_json_dump(const json_t *value, size_t flags); /* to be freed */
 
 /* Releases `value` and returns it as one line of text, to be freed. */
 char *rf_json_finish(json_t *value);

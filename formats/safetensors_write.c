@@ -61,7 +61,7 @@ static rf_status make_header(char **out, const rf_tensor *const *order,
     rf_status st =
         header ? add_entries(header, order, count, err) : rf_fail_nomem(err);
     if (st == RF_OK &&
-        !(*out = json_dumps(header, JSON_COMPACT | JSON_SORT_KEYS)))
+        !(*out = rf_json_dump(header, JSON_COMPACT | JSON_SORT_KEYS)))
         st = rf_fail_nomem(err);
     json_decref(header);
     if (st == RF_OK && strlen(*out) > RF_SAFETENSORS_MAX_HEADER)

@@ -53,7 +53,7 @@ void rf_pooling_forward(const rf_pass *pass, const rf_step *s)
             const float *x = rf_pass_buffer(pass, s->x) + pixel_of(s, r, i);
             if (maximum) /* a NaN wins, so that it is noticed */
                 for (size_t c = 0; c < channels; c++)
-                    y[c] = (x[c] > y[c]) | (x[c] != x[c]) ? x[c] : y[c];
+                    y[c] = ((x[c] > y[c]) | (x[c] != x[c])) ? x[c] : y[c];
             else
                 for (size_t c = 0; c < channels; c++)
                     y[c] += r.share * x[c];

@@ -92,8 +92,12 @@ typedef struct {
 static rf_status take_line(const rf_journal *journal, const char *line,
                            size_t length, reader r, rf_error *err)
 {
+    if (length == 0)
+        return RF_OK;
     size_t mark = length >= 3 && memcmp(line, "\xEF\xBB\xBF", 3) == 0 ? 3 : 0;
-    json_t *record = json_loadb(line + mark, length - mark, 0, NULL);
+    json_t *record = NULL;
+    if (rf_json_load(&record, line + mark, length - mark, err) == RF_ENOMEM)
+        return RF_ENOMEM;
     rf_status st =
         json_is_object(record) ? r.take(record, r.context, err) : RF_OK;
     json_decref(record);

@@ -190,7 +190,10 @@ static rf_status read_round(rf_saved_round *saved, rf_spool *spool, cursor *a,
     char *text = rf_malloc((size_t)size, 1);
     rf_status st =
         text ? transfer(a, text, (size_t)size, err) : rf_fail_nomem(err);
-    json_t *head = st == RF_OK ? json_loadb(text, (size_t)size, 0, NULL) : NULL;
+    json_t *head = NULL;
+    if (st == RF_OK &&
+        rf_json_load(&head, text, (size_t)size, err) == RF_ENOMEM)
+        st = RF_ENOMEM;
     free(text);
     if (st == RF_OK)
         st = read_head(saved, spool, head, a, err);

@@ -97,13 +97,17 @@ rf_status rf_store_write_options(const rf_store *store, const char *text,
 }
 
 /* The round of a whole line of metrics, or UINT64_MAX if it is torn. */
-static uint64_t round_of(const char *line, size_t length)
+static rf_status read_round(uint64_t *out, const char *line, size_t length,
+                            rf_error *err)
 {
-    json_t *record =
-        line[length - 1] == '\n' ? json_loadb(line, length, 0, NULL) : NULL;
+    json_t *record = NULL;
+    if (line[length - 1] == '\n' &&
+        rf_json_load(&record, line, length, err) == RF_ENOMEM)
+        return RF_ENOMEM;
     json_int_t round = rf_json_integer_at(record, "round");
     json_decref(record);
-    return round > 0 ? (uint64_t)round : UINT64_MAX;
+    *out = round > 0 ? (uint64_t)round : UINT64_MAX;
+    return RF_OK;
 }
 
 /* A commit that died leaves at most one line too many, whole or torn. More than
@@ -116,16 +120,21 @@ static rf_status trim_metrics(const char *path, uint64_t round, rf_error *err)
     char *line = NULL;
     size_t capacity = 0, surplus = 0;
     off_t at = 0, kept = 0;
-    for (ssize_t length; (length = getline(&line, &capacity, file)) > 0;) {
+    rf_status st = RF_OK;
+    for (ssize_t length;
+         st == RF_OK && (length = getline(&line, &capacity, file)) > 0;) {
+        uint64_t own = UINT64_MAX;
+        st = read_round(&own, line, (size_t)length, err);
         at += length;
-        if (round_of(line, (size_t)length) <= round) {
+        if (own <= round) {
             kept = at;
             surplus = 0;
         } else {
             surplus += strspn(line, " \t\r\n") < (size_t)length;
         }
     }
-    rf_status st = feof(file) ? RF_OK : rf_fail_errno(err, "read", path);
+    if (st == RF_OK && !feof(file))
+        st = rf_fail_errno(err, "read", path);
     free(line);
     fclose(file);
     if (st == RF_OK && surplus > 1)

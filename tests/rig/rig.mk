@@ -6,7 +6,7 @@ $(BUILD)/tests/rig/refract: $(call objects,cli/*.c tests/rig/rig.c tests/support
 	$(call say,LD) $(LINK) $(RIG_WRAPPED:%=-Wl,--wrap=%) $^ $(LIBS) -o $@
 test-programs: $(BUILD)/tests/rig/refract
 
-RACY := test_serve test_launch test_engine test_simulator test_pool test_collectives \
+RACY := test_serve test_launch test_live_page test_engine test_simulator test_pool test_collectives \
         test_spool test_registry test_coordinator test_guard test_privacy
 .PHONY: race
 race:
