@@ -31,7 +31,7 @@ rf_status operator_ask(json_t **out, const char *folder, const char *path,
         rf_http_get_text(&text, &target, path, token, MAX_ANSWER_BYTES, err);
     free(token);
     RF_TRY(st);
-    *out = json_loads(text, 0, NULL);
+    *out = rf_json_of_source(text);
     free(text);
     return *out ? RF_OK
                 : rf_fail(err, RF_ENETWORK, "%s did not answer in JSON",

@@ -17,7 +17,7 @@ rf_status sweep_record_read(json_t **out, const char *folder, rf_error *err)
     *out = NULL;
     if (!rf_path_exists(path.text))
         return RF_OK;
-    json_t *record = json_load_file(path.text, 0, NULL);
+    json_t *record = rf_json_of_file(path.text);
     json_int_t format = rf_json_integer_at(record, "format");
     if (format == SWEEP_FORMAT &&
         json_is_object(json_object_get(record, "options"))) {

@@ -3,9 +3,13 @@
 #include <errno.h>
 #include <math.h>
 #include <stdio.h>
+#include <string.h>
 
 #include "core/file.h"
 #include "core/memory.h"
+#include "formats/source.h"
+
+#define MOST_FILE_BYTES ((size_t)1 << 20)
 
 /* A tree takes up to eighty times the room of its text, so the values are
  * counted first. Each but the root follows a comma or an opening bracket. */
@@ -23,25 +27,58 @@ static size_t count_values(const char *text, size_t length)
     return count;
 }
 
-/* When an allocation fails, Jansson 2.14 may report bad syntax, or go on
- * without a byte of a string. So only what it says twice is believed. */
+static _Thread_local bool parsing;
+static json_malloc_t allocate;
+static void (*abandon)(void);
+
+static void *allocate_or_abandon(size_t size)
+{
+    void *memory = allocate(size);
+    if (!memory && parsing)
+        abandon();
+    return memory;
+}
+
+void rf_json_on_starving(void (*end_process)(void))
+{
+    json_free_t release;
+    json_get_alloc_funcs(&allocate, &release);
+    abandon = end_process;
+    json_set_alloc_funcs(allocate_or_abandon, release);
+}
+
 rf_status rf_json_load(json_t **out, const char *text, size_t length,
                        rf_error *err)
 {
     json_error_t why;
-    json_t *value = json_loadb(text, length, JSON_REJECT_DUPLICATES, &why);
     errno = 0;
-    json_t *again = json_loadb(text, length, JSON_REJECT_DUPLICATES, NULL);
-    bool agree = value ? json_equal(value, again) : !again && errno != ENOMEM;
-    json_decref(again);
-    if (!agree) {
-        json_decref(value);
-        return rf_fail_nomem(err);
-    }
+    parsing = true;
+    json_t *value = json_loadb(text, length, JSON_REJECT_DUPLICATES, &why);
+    parsing = false;
     if (!value)
-        return rf_fail(err, RF_EINVAL, "%s", why.text);
+        return errno == ENOMEM ? rf_fail_nomem(err)
+                               : rf_fail(err, RF_EINVAL, "%s", why.text);
     *out = value;
     return RF_OK;
+}
+
+json_t *rf_json_of_source(const char *text)
+{
+    json_t *value = NULL;
+    (void)rf_json_load(&value, text, strlen(text), &(rf_error){0});
+    return value;
+}
+
+json_t *rf_json_of_file(const char *path)
+{
+    char *text;
+    size_t length;
+    if (rf_source_slurp(&text, &length, path, MOST_FILE_BYTES,
+                        &(rf_error){0}) != RF_OK)
+        return NULL;
+    json_t *value = rf_json_of_source(text);
+    free(text);
+    return value;
 }
 
 rf_status rf_json_parse(json_t **out, const char *text, size_t length,

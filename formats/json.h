@@ -14,11 +14,15 @@
 rf_status rf_json_parse(json_t **out, const char *text, size_t length,
                         rf_error *err);
 
-/* The same for what Refract itself has written, of any size. Text that is not
- * JSON is RF_EINVAL, and never mistaken for a lack of memory or the other way
- * round. */
+/* The same for what Refract itself has written, of any size. */
 rf_status rf_json_load(json_t **out, const char *text, size_t length,
                        rf_error *err);
+
+/* Jansson 2.14 overruns its buffer if an allocation fails while it reads a
+ * string. So a program calls this once, at its start, with a function that ends
+ * it then. A library must not: Jansson's allocator belongs to the whole
+ * process. */
+void rf_json_on_starving(void (*end_process)(void));
 
 /* An object's member, or 0 or "" if it has none of that type. */
 static inline json_int_t rf_json_integer_at(const json_t *object,
@@ -48,6 +52,8 @@ json_t *rf_json_append(json_t *array, json_t *item);
 /* Sets `key` in `object`, taking over `object` and `value`. */
 json_t *rf_json_set(json_t *object, const char *key, json_t *value);
 
+json_t *rf_json_of_source(const char *text); /* parsed */
+json_t *rf_json_of_file(const char *path);   /* of up to 1 MiB */
 json_t *rf_json_of_text(
     const char *text); /* a path or a name, even if it is not UTF-8 */
 json_t *rf_json_of_strings(const rf_strings *list);

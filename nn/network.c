@@ -74,7 +74,7 @@ rf_status rf_network_record(rf_model *model, const rf_network *network,
 static rf_status recall_names(rf_strings *names, const char *what,
                               const char *text, rf_error *err)
 {
-    json_t *list = json_loads(text, 0, NULL);
+    json_t *list = rf_json_of_source(text);
     size_t count = json_array_size(list);
     rf_status st = RF_OK;
     for (size_t i = 0;

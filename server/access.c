@@ -19,7 +19,7 @@ rf_status rf_contact_read(rf_contact *out, const char *folder, rf_error *err)
                        "%s is not the folder of a served run; name the --out "
                        "of `refract serve`",
                        folder);
-    json_t *root = json_load_file(path.text, 0, NULL);
+    json_t *root = rf_json_of_file(path.text);
     const char *url, *local_url, *pin;
     int format, pinned, port;
     bool known = root &&

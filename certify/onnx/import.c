@@ -273,7 +273,7 @@ static rf_status name_classes(rf_network *network, const Rf__Onnx__Model *file,
 {
     const char *text =
         entry_of(file->metadata_props, file->n_metadata_props, RF_KEY_CLASSES);
-    json_t *names = text ? json_loads(text, 0, NULL) : NULL;
+    json_t *names = text ? rf_json_of_source(text) : NULL;
     rf_status st = RF_OK;
     for (size_t i = 0;
          st == RF_OK && i < rf_graph_output(&network->graph)->extent.channels;

@@ -67,7 +67,7 @@ def fail_a_simulation(folder, data, kind, stride):
             refract("simulate", out=run, resume=True, **flags)
         if run.exists():
             assert tensor_bytes(run) == clean and len(metrics_of(run)) == 1, nth
-        if STRUCK not in done.stderr:
+        if STRUCK not in done.stderr and done.returncode == 0:
             return nth
 
 
@@ -117,5 +117,5 @@ def fail_a_server(lab, kind, stride):
         check_store(lab.run)
         serve_a_round(lab, devices, resume=True, **flags)
         assert tensor_bytes(lab.run) == clean and len(metrics_of(lab.run)) == 1, nth
-        if STRUCK not in server.log:
+        if STRUCK not in server.log and "out of memory" not in server.log:
             return nth
