@@ -1,6 +1,5 @@
 #include "client/budget.h"
 
-#include <malloc.h>
 #include <string.h>
 
 #include "client/arrays.h"
@@ -19,7 +18,7 @@ void rf_budget_tidy(const rf_config *config)
 {
 #ifdef __GLIBC__
     if (config->options.budget_bytes)
-        malloc_trim(0);
+        rf_memory_give_back();
 #endif
 }
 

@@ -1,5 +1,7 @@
 #include "core/memory.h"
 
+#include <malloc.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -65,4 +67,14 @@ uint64_t rf_process_bytes(const char *field)
     if (status)
         fclose(status);
     return kilobytes << 10;
+}
+
+/* Under another allocator the first call sets glibc's up, and two at once
+ * crash. */
+void rf_memory_give_back(void)
+{
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    pthread_mutex_lock(&lock);
+    malloc_trim(0);
+    pthread_mutex_unlock(&lock);
 }

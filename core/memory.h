@@ -46,6 +46,9 @@ static inline size_t rf_round_up(size_t a, size_t multiple)
     return rf_ceil_div(a, multiple) * multiple;
 }
 
+/* Returns to the system what glibc holds of freed memory. */
+void rf_memory_give_back(void);
+
 /* a * b, or SIZE_MAX, which every limit and allocator refuses. */
 static inline size_t rf_mul(size_t a, size_t b)
 {

@@ -2,7 +2,6 @@
  * waves. Before a wave, each owner sends the trainers its part of their shards;
  * after it, they send those parts back. What a trainer owns itself never waits
  * for a wave, so one rank alone needs only one. */
-#include <malloc.h>
 
 #include "core/memory.h"
 #include "nn/residual.h"
@@ -261,7 +260,7 @@ static rf_status run_wave(cohort *c, size_t wave, rf_error *err)
         if (c->waves[turn] == wave)
             RF_TRY(equip(c, c->turns[turn].layer, c->turns[turn].owner, err));
     if (c->r->engine.post.ranks->size > 1)
-        malloc_trim(0); /* the pieces that were sent have left holes */
+        rf_memory_give_back(); /* the pieces that were sent have left holes */
     size_t own = list_jobs(c, wave, true);
     if (c->call.train == rf_train_locally)
         RF_TRY(rf_pool_run(pool, own, train_seat, c, err));

@@ -110,8 +110,9 @@ static rf_status check_form(const Rf__Pb__Join *join, rf_error *err)
 
 static void welcome(rf_request *request, rf_hub *hub, const rf_claim *claim)
 {
-    hub->presences[rf_registry_named(hub->registry, claim->name)->id].seen_ms =
-        hub->now_ms;
+    size_t id = rf_registry_named(hub->registry, claim->name)->id;
+    if (id < hub->presence_count) /* or memory ran out as it was enrolled */
+        hub->presences[id].seen_ms = hub->now_ms;
     const rf_expectation *expected = &hub->service->expected;
     char *scaling = rf_scaling_format(&expected->scaling);
     Rf__Pb__Data data = RF__PB__DATA__INIT;

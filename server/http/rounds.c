@@ -1,6 +1,5 @@
 /* Carries out the coordinator's actions. */
 #include <inttypes.h>
-#include <malloc.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <time.h>
@@ -54,7 +53,7 @@ static rf_status fold(void *context, rf_error *err)
     rf_hub *hub = context;
     /* The fold is a round's peak, and glibc still holds what each of the
      * round's transfers has freed. */
-    malloc_trim(0);
+    rf_memory_give_back();
     rf_updates updates = rf_spool_updates(&hub->spool);
     const rf_service *s = hub->service;
     RF_TRY(rf_engine_deliver(s->engine, s->settings, hub->round->number,
