@@ -160,7 +160,7 @@ const option option_table[] = {
      "what each client may hold, or a fleet such as 32M:60,64M:40; it becomes "
      "--keep, whose ratios, if given, are the classes to choose from",
      as_budgets, AT(memory)},
-    {"reserve", "SIZE", "20M", SIMULATE | PLAN, NOT_STORED | FEEDS_OTHERS,
+    {"reserve", "SIZE", "22M", SIMULATE | PLAN, NOT_STORED | FEEDS_OTHERS,
      "the part of --memory that the program and a device's examples take",
      as_size, AT(reserve_bytes)},
 
