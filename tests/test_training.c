@@ -268,7 +268,8 @@ int main(int argc, char **argv)
         cmocka_unit_test(test_a_shard_learns_and_scores_alike_on_any_threads),
         cmocka_unit_test(test_clip_lr_slows_only_terms_with_large_multipliers),
         cmocka_unit_test(test_the_whole_gradient_is_cut_to_its_norm),
-        cmocka_unit_test(test_training_that_never_starts_leaves_the_shard_alone),
+        cmocka_unit_test(
+            test_training_that_never_starts_leaves_the_shard_alone),
         cmocka_unit_test(test_running_out_of_memory_is_reported),
         cmocka_unit_test(test_a_step_allocates_nothing),
         cmocka_unit_test(test_a_shard_never_takes_the_room_of_a_dense_layer),
