@@ -169,8 +169,8 @@ rf_status options_read(options *o, unsigned command, int argc, char **argv,
                        rf_error *err)
 {
     o->command = command;
-    for (const option *row = option_table; row->name; row++)
-        if ((row->commands & command) && row->fallback)
+    for (const option *row = NULL; (row = option_next(row, command));)
+        if (row->fallback)
             RF_TRY(options_offer(o, row, row->fallback, BY_DEFAULT, err));
 
     bool flags_ended = false;
@@ -193,9 +193,8 @@ rf_status options_read(options *o, unsigned command, int argc, char **argv,
 
 rf_status options_check_required(const options *o, rf_error *err)
 {
-    for (const option *row = option_table; row->name; row++)
-        if ((row->commands & o->command) && (row->traits & REQUIRED) &&
-            !o->texts[row - option_table])
+    for (const option *row = NULL; (row = option_next(row, o->command));)
+        if ((row->traits & REQUIRED) && !o->texts[row - option_table])
             return rf_fail(err, RF_EINVAL, "--%s %s is needed (%s)", row->name,
                            row->value, row->help);
     return RF_OK;

@@ -54,12 +54,18 @@ rf_status sweep_result_of(json_t **out, const char *folder, rf_error *err)
         return rf_fail_errno(err, "read", path.text);
     double sums[RF_COUNT(summed)] = {0};
     json_t *last = NULL;
-    for (json_t *line; (line = json_loadf(file, JSON_DISABLE_EOF_CHECK, NULL));
-         last = line) {
+    char *text = NULL;
+    size_t capacity = 0;
+    while (getline(&text, &capacity, file) > 0) {
+        if (!text[strspn(text, " \t\r\n")])
+            continue;
         json_decref(last);
+        if (!(last = rf_json_of_source(text)))
+            break;
         for (size_t i = 0; i < RF_COUNT(summed); i++)
-            sums[i] += rf_json_number_at(line, summed[i]);
+            sums[i] += rf_json_number_at(last, summed[i]);
     }
+    free(text);
     bool whole = last && feof(file);
     fclose(file);
     if (!whole) {
