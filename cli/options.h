@@ -91,6 +91,7 @@ typedef struct {
     uint64_t grace_ms;
     bool stay;
     const char *revoke;
+    uint64_t expires_ms;
 
     rf_client_options client;
     const char *token_file;
