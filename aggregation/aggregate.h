@@ -41,8 +41,10 @@ typedef struct {
     const rf_backend *backend;
 
     /* By client, unless NULL: it is folded as if it had made only this part of
-     * its change to what it was sent. */
-    const double *scales;
+     * its change to what it was sent. The second, unless NULL, takes the place
+     * of the first for buffers. A client whose scale is under 1 has no say in
+     * tensors of integers. */
+    const double *scales, *buffer_scales;
 } rf_aggregation;
 
 /* For each client with examples, sets faults[client] to one more than the last

@@ -43,6 +43,14 @@ static rf_status read_block(const void **values, void *scratch, const block *b,
                          b->span, err);
 }
 
+static double block_scale(const block *b, size_t client)
+{
+    const rf_aggregation *a = b->fold->a;
+    return a->buffer_scales && !rf_tensor_trains(&a->model->tensors[b->layer])
+               ? a->buffer_scales[client]
+               : rf_fold_scale(b->fold, client);
+}
+
 static rf_status take_largest(const block *b, void *scratch, rf_error *err)
 {
     const rf_aggregation *a = b->fold->a;
@@ -51,7 +59,7 @@ static rf_status take_largest(const block *b, void *scratch, rf_error *err)
     char *held = (char *)t->data + b->span.first * size;
     bool first = true;
     for (size_t c = 0; c < a->plan->client_count; c++) {
-        if (b->fold->shares[c] == 0)
+        if (b->fold->shares[c] == 0 || rf_fold_scale(b->fold, c) < 1)
             continue;
         const void *values;
         RF_TRY(read_block(&values, scratch, b, c, err));
@@ -74,7 +82,7 @@ static double standing_share(const block *b)
     double clipped = 0, left = 1;
     for (size_t c = 0; c < fold->a->plan->client_count; c++)
         if (draws[c].count == 0) {
-            clipped += fold->shares[c] * (1 - rf_fold_scale(fold, c));
+            clipped += fold->shares[c] * (1 - block_scale(b, c));
             left -= fold->shares[c];
         }
     return fold->rule == RF_DELTA && fabs(left) > SHARE_ROUNDING
@@ -89,7 +97,7 @@ static rf_status average(const block *b, double *sum, void *scratch,
     const rf_aggregation *a = b->fold->a;
     float *w = (float *)a->model->tensors[b->layer].data + b->span.first;
     for (size_t c = 0; c < a->plan->client_count; c++) {
-        double share = b->fold->shares[c] * rf_fold_scale(b->fold, c);
+        double share = b->fold->shares[c] * block_scale(b, c);
         if (share == 0 || a->plan->layers[b->layer].draws[c].count > 0)
             continue;
         const void *values;

@@ -94,7 +94,17 @@ static double factor_square(const pair *p)
     return square;
 }
 
-static rf_status compare_terms(double *square, pair *p, rf_rule rule,
+static double values_square(const pair *p)
+{
+    size_t n = p->draw->count, diagonal = 2 * n + 1;
+    double square = 0;
+    for (size_t i = 0; i < n; i++)
+        square += p->of_p[i * diagonal] / pow(p->draw->omega[i], 2) +
+                  p->of_q[(n + i) * diagonal];
+    return square;
+}
+
+static rf_status compare_terms(rf_squares *square, pair *p, rf_rule rule,
                                rf_error *err)
 {
     if (!p->sent_v || !p->strip)
@@ -108,12 +118,13 @@ static rf_status compare_terms(double *square, pair *p, rf_rule rule,
     p->of_q = p->of_p + 4 * n * n;
     gather(p->of_p, p, p->rows, fill_p);
     gather(p->of_q, p, p->cols, fill_q);
-    *square =
-        fmax(product_square(p), rule == RF_FACTORS ? factor_square(p) : 0);
+    *square = (rf_squares){
+        fmax(product_square(p), rule == RF_FACTORS ? factor_square(p) : 0),
+        values_square(p)};
     return RF_OK;
 }
 
-static rf_status measure_terms(double *square, void *scratch,
+static rf_status measure_terms(rf_squares *square, void *scratch,
                                const rf_aggregation *a, rf_rule rule,
                                size_t client, size_t layer, rf_error *err)
 {
@@ -150,25 +161,26 @@ static double squared_distance(const float *x, const float *y, size_t count)
     return sum;
 }
 
-static rf_status measure_whole(double *square, void *scratch,
+static rf_status measure_whole(rf_squares *square, void *scratch,
                                const rf_aggregation *a, size_t client,
                                size_t layer, rf_error *err)
 {
     const rf_tensor *t = &a->model->tensors[layer];
     size_t total = rf_tensor_values(t, 0);
-    *square = 0;
+    double sum = 0;
     for (size_t at = 0; at < total; at += RF_BLOCK_VALUES) {
         rf_span block = rf_block_at(at, total);
         const void *values;
         RF_TRY(a->updates->read(&values, scratch, a->updates->context, client,
                                 layer, block, err));
-        *square += squared_distance(values, (float *)t->data + at, block.count);
+        sum += squared_distance(values, (float *)t->data + at, block.count);
     }
+    *square = (rf_squares){sum, sum};
     return RF_OK;
 }
 
 typedef struct {
-    double *squares;
+    rf_squares *squares;
     const rf_aggregation *a;
     rf_rule rule;
     const double *examples;
@@ -186,7 +198,7 @@ static rf_status measure_client(void *context, size_t client, size_t worker,
     for (size_t i = 0; st == RF_OK && i < a->layer_count; i++) {
         size_t layer = a->layers[i];
         const rf_tensor *t = &a->model->tensors[layer];
-        double *square = &s->squares[client * a->model->count + layer];
+        rf_squares *square = &s->squares[client * a->model->count + layer];
         if (a->plan->layers[layer].draws[client].count)
             st = measure_terms(square, scratch, a, s->rule, client, layer, err);
         else if (t->role != RF_ROLE_FROZEN && rf_dtype_is_float(t->dtype))
@@ -196,7 +208,7 @@ static rf_status measure_client(void *context, size_t client, size_t worker,
     return st;
 }
 
-rf_status rf_aggregate_norms(double *squares, const rf_aggregation *a,
+rf_status rf_aggregate_norms(rf_squares *squares, const rf_aggregation *a,
                              rf_rule rule, const double *examples,
                              rf_error *err)
 {

@@ -15,4 +15,7 @@ sweep:
     flip signs and scale by 2.5: {attackers: 0.2, attack: sign, attack-size: 2.5}
     flip signs and scale by 100: {attackers: 0.2, attack: sign, attack-size: 100}
     flip labels: {attackers: 0.2, attack: labels}
-  guard: [3, 0]
+  defence:
+    guard: {guard: 3}
+    robust: {robust: true}
+    none: {guard: 0}

@@ -35,6 +35,9 @@ rf_refusal rf_refusal_of(const rf_round *round, size_t seat)
     else if (outcome == RF_ACCEPTED && c->verdict.excess > 1)
         REFUSAL(CLIPPED, "its update is %.3g times its bound",
                 c->verdict.excess);
+    else if (outcome == RF_ACCEPTED && c->verdict.buffer_excess > 1)
+        REFUSAL(CLIPPED, "the change of its buffers is %.3g times its bound",
+                c->verdict.buffer_excess);
     return r;
 }
 
@@ -79,7 +82,8 @@ static json_t *add_list(json_t *object, const char *key, json_t *list)
 json_t *rf_review_of(const rf_round *round, const rf_guard *guard,
                      const rf_settings *settings)
 {
-    json_t *refusals = json_array(), *cleared = json_array();
+    json_t *refusals = json_array(), *cleared = json_array(),
+           *capped = json_array();
     json_int_t clipped = 0;
     for (size_t seat = 0; seat < round->count; seat++) {
         rf_refusal r = rf_refusal_of(round, seat);
@@ -88,12 +92,20 @@ json_t *rf_review_of(const rf_round *round, const rf_guard *guard,
         if (r.reason && !(clips && rf_settings_private(settings)))
             refusals =
                 rf_json_append(refusals, describe_refusal(round, seat, &r));
+        double cap = round->cases[seat].verdict.weight_cap;
+        if (cap > 0 && !settings->robust)
+            capped = rf_json_append(
+                capped,
+                json_pack("{ss sI sf}", "client", round->members[seat].name,
+                          "examples", (json_int_t)round->examples[seat],
+                          "weight", cap));
         if (round->cases[seat].cleared)
             cleared =
                 rf_json_append(cleared, json_string(round->members[seat].name));
     }
     json_t *review = json_pack("{sI}", "clipped", clipped);
     review = add_list(review, RF_KEY_REFUSALS, refusals);
+    review = add_list(review, "capped", capped);
     review = add_list(review, "cleared", cleared);
     return add_list(review, "typical_norms", describe_guard(guard));
 }
@@ -119,7 +131,7 @@ void rf_review_recall(rf_coordinator *coordinator, rf_guard *guard,
         double keep = round(rf_json_number_at(item, "keep") * RF_KEEP_ALL);
         for (size_t part = 0;
              keep >= 1 && keep <= RF_KEEP_ALL && part < RF_PARTS; part++)
-            guard->typical[(size_t)keep][part] =
-                (float)rf_json_number_at(item, part_names[part]);
+            rf_guard_record(guard, (rf_keep)keep, part,
+                            (float)rf_json_number_at(item, part_names[part]));
     }
 }

@@ -56,6 +56,7 @@ typedef struct {
 
     double guard; /* the multiple of the typical norm to clip to; 0 for none */
     size_t set_aside; /* the rounds that a device is left out for; or 0 */
+    bool robust;      /* the geometric median takes the place of the mean */
     rf_privacy privacy;
     rf_mischief mischief; /* only in a simulation */
 

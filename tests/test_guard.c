@@ -28,10 +28,21 @@ static double dense_square(const federation *f, size_t client, size_t layer)
     return square;
 }
 
-static double *squares_of(federation *f, rf_rule rule)
+static double values_square(const federation *f, size_t client, size_t layer)
+{
+    const rf_tensor *after = &f->trained[client]->tensors[layer];
+    const float *x = after->data, *y = f->sent[client]->tensors[layer].data;
+    double square = 0;
+    for (size_t at = 0; at < rf_tensor_values(after, after->terms); at++)
+        square += pow((double)x[at] - y[at], 2);
+    return square;
+}
+
+static rf_squares *squares_of(federation *f, rf_rule rule)
 {
     aggregator *g = aggregator_create(f, OPENBLAS, 2);
-    double *squares = rf_calloc(f->count * f->model->count, sizeof *squares);
+    rf_squares *squares =
+        rf_calloc(f->count * f->model->count, sizeof *squares);
     CHECK(squares);
     for (long nth = 1; STARVES(
              nth, rf_aggregate_norms(squares, &g->a, rule, f->examples, &err));)
@@ -54,14 +65,16 @@ static void test_a_norm_is_that_of_the_dense_difference(void **state)
                rf_tensor_bytes(t, t->terms));
         rf_tensor_u(t)[0] = nextafterf(rf_tensor_u(t)[0], 0);
     }
-    double *squares = squares_of(&f, RF_DELTA);
+    rf_squares *squares = squares_of(&f, RF_DELTA);
     for (size_t c = 0; c < f.count; c++)
         for (size_t layer = 0; layer < model->count; layer++) {
-            double wanted = c == 0 || layer == COUNTER || layer == FROZEN
-                                ? 0
-                                : dense_square(&f, c, layer);
-            CHECK_NEAR(squares[c * model->count + layer], wanted,
+            bool counts = c > 0 && layer != COUNTER && layer != FROZEN;
+            rf_squares found = squares[c * model->count + layer];
+            double wanted = counts ? dense_square(&f, c, layer) : 0;
+            CHECK_NEAR(found.of_layer, wanted,
                        (c == 1 ? 1e-6 : 1e-12) * wanted);
+            wanted = counts ? values_square(&f, c, layer) : 0;
+            CHECK_NEAR(found.of_values, wanted, 1e-12 * wanted);
         }
     free(squares);
     federation_destroy(&f);
@@ -78,9 +91,9 @@ test_factors_that_cancel_count_by_the_harm_that_they_can_do(void **state)
         rf_tensor_u(t)[i] =
             rf_tensor_u(sent)[i] * (i < of_u ? 1024 : 1.0F / 1024);
     CHECK(dense_square(&f, 0, TALL) == 0);
-    double *averaged = squares_of(&f, RF_FACTORS),
-           *multiplied = squares_of(&f, RF_FEDHM);
-    CHECK(averaged[TALL] > 1e6 && multiplied[TALL] < 1e-3);
+    rf_squares *averaged = squares_of(&f, RF_FACTORS),
+               *multiplied = squares_of(&f, RF_FEDHM);
+    CHECK(averaged[TALL].of_layer > 1e6 && multiplied[TALL].of_layer < 1e-3);
     free(averaged);
     free(multiplied);
 
@@ -91,7 +104,7 @@ test_factors_that_cancel_count_by_the_harm_that_they_can_do(void **state)
     memcpy(rf_tensor_v(t), rf_tensor_v(t) + rf_tensor_cols(t),
            rf_tensor_cols(t) * sizeof(float));
     multiplied = squares_of(&f, RF_FEDHM);
-    CHECK(multiplied[TALL] > 1e9);
+    CHECK(multiplied[TALL].of_layer > 1e9);
     free(multiplied);
     federation_destroy(&f);
 }
@@ -130,8 +143,8 @@ static void test_each_class_is_held_to_its_own_median(void **state)
     judge(&(rf_guard){0}, (double[]){1, 2, 3, 120, 0}, 3,
           1); /* a class of one */
     CHECK_NEAR(verdicts[3].excess, 10, 1e-9);
-    judge(&(rf_guard){0}, (double[]){1, 120, 0}, MOST, 1);
-    CHECK(verdicts[1].excess == 0);
+    judge(&(rf_guard){0}, (double[]){1, 120, 0}, MOST, 1); /* a round of two */
+    CHECK_NEAR(verdicts[1].excess, 20, 1e-9);
 }
 
 static void
@@ -158,8 +171,84 @@ test_buffers_have_their_own_bound_and_much_data_is_no_strike(void **state)
                             &(rf_lineup){3, 1, 4, (rf_keep[]){1, 1, 1, 1},
                                          (double[]){5, 150, 5, 5}},
                             &err));
-    CHECK(v[0].excess < 1 && v[1].excess == 10 && v[2].excess == 10);
-    CHECK(!v[1].struck && v[2].struck);
+    CHECK(v[0].excess < 1 && v[1].excess == 10 && !v[1].struck);
+    CHECK(rf_verdict_buffer_scale(&v[1]) == 0.1);
+    CHECK(rf_verdict_buffer_scale(&v[2]) == 0.1);
+    CHECK(rf_verdict_scale(&v[2]) == 1 && !v[2].struck);
+}
+
+static void test_a_size_that_was_once_usual_stays_allowed(void **state)
+{
+    rf_guard guard = {0};
+    for (int round = 0; round < 20; round++) {
+        double converged = ldexp(1, -round);
+        judge(&guard, (double[]){converged, converged, converged, 2.9, 0}, MOST,
+              1);
+        CHECK(rf_verdict_scale(&verdicts[3]) == 1 && !verdicts[3].struck);
+    }
+}
+
+/* ---- What the recipe explains -------------------------------------------- */
+
+static const rf_sgd_limits recipe = {0.015, 0.9, 2, 32};
+
+static void test_the_reach_is_that_of_gradients_that_all_agree(void **state)
+{
+    for (size_t examples = 1; examples < 2000; examples += 31) {
+        double velocity = 0, moved = 0;
+        for (size_t step = 0; step < 2 * rf_ceil_div(examples, 32); step++) {
+            velocity = 0.9 * velocity + 1;
+            moved += 0.015 * velocity;
+        }
+        CHECK_NEAR(rf_sgd_reach(&recipe, (double)examples), moved, 1e-9);
+    }
+    CHECK_NEAR(rf_sgd_reach(&(rf_sgd_limits){0.5, 0, 1, 10}, 25), 1.5, 1e-12);
+}
+
+/* Three devices of 500 examples go `usual` times their reach, and a fourth with
+ * this many examples `far` times theirs. */
+static rf_verdict judge_fourth(double usual, double far, double examples)
+{
+    double reach = rf_sgd_reach(&recipe, 500);
+    rf_verdict v[4];
+    for (size_t i = 0; i < 4; i++) {
+        double length = (i < 3 ? usual : far) * reach;
+        v[i] = (rf_verdict){.norms = {length}, .distance = length};
+    }
+    CHECK_OK(rf_guard_judge(v, &(rf_guard){0},
+                            &(rf_lineup){3, 1, 4, (rf_keep[]){1, 1, 1, 1},
+                                         (double[]){500, 500, 500, examples},
+                                         recipe},
+                            &err));
+    for (size_t i = 0; i < 3; i++)
+        CHECK(rf_verdict_scale(&v[i]) == 1 && v[i].weight_cap == 0);
+    return v[3];
+}
+
+static void test_what_the_recipe_explains_is_never_clipped(void **state)
+{
+    rf_verdict v = judge_fourth(1e-9, 1, 500);
+    CHECK(rf_verdict_scale(&v) == 1 && v.weight_cap == 0 && !v.struck);
+    v = judge_fourth(1e-9, 100, 1e5);
+    CHECK(rf_verdict_scale(&v) == 1 && !v.struck);
+}
+
+static void test_the_reach_binds_only_where_most_keep_to_it(void **state)
+{
+    rf_verdict v = judge_fourth(0.9, 2.5, 500);
+    CHECK_NEAR(v.excess, 2.5 / 1.05, 1e-9);
+    CHECK(!v.struck);
+    v = judge_fourth(10, 25, 500); /* with an optimiser of their own */
+    CHECK(rf_verdict_scale(&v) == 1);
+}
+
+static void test_a_claim_of_examples_buys_only_so_much(void **state)
+{
+    CHECK(judge_fourth(0.1, 0.1, 4500).weight_cap == 0);
+    CHECK_NEAR(judge_fourth(0.1, 0.1, 1e5).weight_cap, 4500, 1e-6);
+    CHECK_NEAR(judge_fourth(0.1, 100, 1e5).weight_cap, 1500 * 1.05 / 100, 1e-6);
+    rf_verdict v = judge_fourth(0.1, 1e5, 1e5);
+    CHECK(v.weight_cap == 500 && v.excess > 1e5 && v.struck);
 }
 
 /* ---- Setting aside ------------------------------------------------------- */
@@ -245,6 +334,11 @@ int main(int argc, char **argv)
             test_a_round_that_attackers_dominate_is_held_to_the_last),
         cmocka_unit_test(
             test_buffers_have_their_own_bound_and_much_data_is_no_strike),
+        cmocka_unit_test(test_a_size_that_was_once_usual_stays_allowed),
+        cmocka_unit_test(test_the_reach_is_that_of_gradients_that_all_agree),
+        cmocka_unit_test(test_what_the_recipe_explains_is_never_clipped),
+        cmocka_unit_test(test_the_reach_binds_only_where_most_keep_to_it),
+        cmocka_unit_test(test_a_claim_of_examples_buys_only_so_much),
         cmocka_unit_test(
             test_three_strikes_in_a_row_set_a_client_aside_across_restarts),
         cmocka_unit_test(test_no_one_is_left_out_whom_the_quorum_needs),

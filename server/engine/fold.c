@@ -1,4 +1,5 @@
 /* Updates go to the owners of their tensors, which fold them. */
+#include "aggregation/median.h"
 #include "aggregation/noise.h"
 #include "core/memory.h"
 #include "server/engine/rank.h"
@@ -65,8 +66,9 @@ static rf_status keep_v(rf_rank *r, rf_terms *terms, size_t count,
     return rf_plan_put_away(plan, terms, count, post->spill_folder, err);
 }
 
-/* Clipping needs what was sent, as does every rule but RF_FEDHM. The owner made
- * that, but only the leader knows it as it travelled, and after a restart. */
+/* Clipping and the median need what was sent, as does every rule but RF_FEDHM.
+ * The owner made that, but only the leader knows it as it travelled, and after
+ * a restart. */
 static rf_status return_sent(rf_rank *r, rf_route route, size_t layer,
                              rf_error *err)
 {
@@ -107,7 +109,7 @@ static rf_status share_plan(rf_rank *r, rf_error *err)
         if (!rf_route_gives(route) && !rf_route_takes(route))
             continue;
         RF_TRY(rf_carry_draws(route, &plan->layers[layer], count, err));
-        if ((round->settings.rule != RF_FEDHM ||
+        if ((round->settings.rule != RF_FEDHM || round->settings.robust ||
              rf_settings_clips(&round->settings)) &&
             plan->layers[layer].terms.count)
             RF_TRY(return_sent(r, route, layer, err));
@@ -294,20 +296,56 @@ typedef struct {
     const rf_verdict *verdicts;
 } fold_call;
 
-/* No one's share of a private round depends on who else is in it. */
-static void weigh(double *shares, double *scales, const rf_rank *r,
-                  const fold_call *c)
+/* By seat, in one block that the leader sends to every rank. */
+enum { SHARES, SCALES, BUFFER_SCALES, WEIGHINGS };
+
+/* No one's share of a private round depends on who else is in it, and the
+ * median believes no one's count of examples. */
+static double weight_of(const rf_settings *settings, const rf_verdict *verdict,
+                        double examples)
+{
+    if (verdict->unsound || examples == 0)
+        return 0;
+    if (rf_settings_private(settings) || settings->robust)
+        return 1 / (double)rf_max(settings->per_round, 1);
+    return verdict->weight_cap > 0 ? verdict->weight_cap : examples;
+}
+
+static void weigh(double *shares, const rf_rank *r, const fold_call *c)
 {
     const rf_settings *settings = &r->round.settings;
     const rf_plan *plan = r->round.plan;
-    for (size_t seat = 0; seat < plan->client_count; seat++) {
-        shares[seat] = c->verdicts[seat].unsound ? 0 : c->examples[seat];
-        scales[seat] = rf_verdict_scale(&c->verdicts[seat]);
-        if (rf_settings_private(settings) && shares[seat] > 0)
-            shares[seat] = 1 / (double)settings->per_round;
+    size_t count = plan->client_count;
+    for (size_t seat = 0; seat < count; seat++) {
+        const rf_verdict *verdict = &c->verdicts[seat];
+        shares[seat] = weight_of(settings, verdict, c->examples[seat]);
+        shares[SCALES * count + seat] = rf_verdict_scale(verdict);
+        shares[BUFFER_SCALES * count + seat] = rf_verdict_buffer_scale(verdict);
     }
     if (!rf_settings_private(settings))
         rf_aggregate_shares(shares, plan, shares, settings->capacity_weight);
+}
+
+/* Every rank learns every distance, and so takes the same steps. */
+static rf_status seek_median(double *shares, const rf_rank *r,
+                             const rf_aggregation *a, rf_error *err)
+{
+    size_t clients = a->plan->client_count, layers = a->model->count;
+    bool settled = false;
+    rf_status st = RF_OK;
+    for (int step = 0; st == RF_OK && !settled && step < RF_MEDIAN_STEPS;
+         step++) {
+        double *squares = rf_calloc(clients * layers, sizeof *squares);
+        st = squares ? rf_median_distances(squares, a, shares, err)
+                     : rf_fail_nomem(err);
+        if (st == RF_OK)
+            st = rf_ranks_maximum(r->engine.post.ranks, squares,
+                                  clients * layers, err);
+        if (st == RF_OK)
+            settled = rf_median_step(shares, squares, clients, layers);
+        free(squares);
+    }
+    return st;
 }
 
 static rf_status fold_weighed(double *shares, const rf_rank *r,
@@ -315,23 +353,27 @@ static rf_status fold_weighed(double *shares, const rf_rank *r,
 {
     rf_aggregation a = rf_rank_aggregation(r);
     size_t count = a.plan->client_count;
-    double *scales = shares + count;
+    const double *scales = shares + SCALES * count;
+    a.buffer_scales = shares + BUFFER_SCALES * count;
     if (c)
-        weigh(shares, scales, r, c);
+        weigh(shares, r, c);
     RF_TRY(rf_carry(rf_rank_route(r, RF_LEADER, RF_EVERYONE), shares,
-                    2 * count * sizeof *shares, err));
+                    WEIGHINGS * count * sizeof *shares, err));
     bool changes = rf_settings_private(&r->round.settings);
     for (size_t seat = 0; seat < count; seat++) {
         changes |= shares[seat] > 0;
         if (scales[seat] < 1)
             a.scales = scales;
     }
+    if (changes && r->round.settings.robust)
+        RF_TRY(seek_median(shares, r, &a, err));
     return changes ? fold_owned(r, &a, shares, err) : RF_OK;
 }
 
 rf_status rf_obey_fold(rf_rank *r, void *call, rf_error *err)
 {
-    double *shares = rf_calloc(2 * r->round.plan->client_count, sizeof *shares);
+    double *shares =
+        rf_calloc(WEIGHINGS * r->round.plan->client_count, sizeof *shares);
     rf_status st =
         shares ? fold_weighed(shares, r, call, err) : rf_fail_nomem(err);
     free(shares);

@@ -35,28 +35,36 @@ static rf_status find_unsound(rf_verdict *verdicts, double *examples,
 }
 
 /* The sums go in the model's order, whoever owns the tensors. */
+static void add_up_norms(rf_verdict *verdict, const rf_model *model,
+                         const rf_squares *squares)
+{
+    rf_squares sums[RF_PARTS] = {0};
+    for (size_t layer = 0; layer < model->count; layer++) {
+        bool trains = rf_tensor_trains(&model->tensors[layer]);
+        rf_squares *sum = &sums[trains ? RF_OF_WEIGHTS : RF_OF_BUFFERS];
+        sum->of_layer += squares[layer].of_layer;
+        sum->of_values += squares[layer].of_values;
+    }
+    for (size_t part = 0; part < RF_PARTS; part++)
+        verdict->norms[part] = sqrt(sums[part].of_layer);
+    verdict->distance = sqrt(sums[RF_OF_WEIGHTS].of_values);
+}
+
 static rf_status find_norms(rf_verdict *verdicts, const double *examples,
                             const rf_rank *r, rf_error *err)
 {
     rf_aggregation a = rf_rank_aggregation(r);
     size_t clients = a.plan->client_count, layers = a.model->count;
-    double *squares = rf_calloc(clients * layers, sizeof *squares);
+    rf_squares *squares = rf_calloc(clients * layers, sizeof *squares);
     rf_status st = squares
                        ? rf_aggregate_norms(squares, &a, r->round.settings.rule,
                                             examples, err)
                        : rf_fail_nomem(err);
     if (st == RF_OK)
-        st = rf_ranks_maximum(r->engine.post.ranks, squares, clients * layers,
-                              err);
-    for (size_t c = 0; st == RF_OK && verdicts && c < clients; c++) {
-        double sums[RF_PARTS] = {0};
-        for (size_t layer = 0; layer < layers; layer++)
-            sums[rf_tensor_trains(&a.model->tensors[layer]) ? RF_OF_WEIGHTS
-                                                            : RF_OF_BUFFERS] +=
-                squares[c * layers + layer];
-        for (size_t part = 0; part < RF_PARTS; part++)
-            verdicts[c].norms[part] = sqrt(sums[part]);
-    }
+        st = rf_ranks_maximum(r->engine.post.ranks, (double *)squares,
+                              2 * clients * layers, err);
+    for (size_t c = 0; st == RF_OK && verdicts && c < clients; c++)
+        add_up_norms(&verdicts[c], a.model, squares + c * layers);
     free(squares);
     return st;
 }
@@ -66,11 +74,14 @@ static rf_status set_bounds(rf_verdict *verdicts, const double *examples,
 {
     const rf_settings *s = &r->round.settings;
     const rf_plan *plan = r->round.plan;
+    rf_recipe recipe = rf_settings_recipe(s, r->round.number);
+    rf_sgd_limits sgd = {recipe.rate * recipe.clip_norm, recipe.momentum,
+                         recipe.epochs, recipe.batch};
     if (!rf_settings_private(s))
         return rf_guard_judge(
             verdicts, &r->engine.guard,
             &(rf_lineup){s->guard, rf_settings_pace(s, r->round.number),
-                         plan->client_count, plan->keeps, examples},
+                         plan->client_count, plan->keeps, examples, sgd},
             err);
     for (size_t c = 0; c < plan->client_count; c++)
         verdicts[c].excess = verdicts[c].norms[RF_OF_WEIGHTS] / s->privacy.clip;
