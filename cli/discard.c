@@ -1,25 +1,25 @@
 /* Warnings that a keep ratio throws away much of what a model has learnt. */
+#include "cli/discard.h"
+
 #include <math.h>
 
 #include "cli/console.h"
-#include "cli/workbench.h"
 #include "core/memory.h"
 
 #define MUCH 0.1 /* of the squared norm */
 
-typedef struct {
-    double
-        share; /* of the factor tensors' squared norm, past their first terms */
-    bool is_random; /* as fresh weights are */
-} discard;
+/* The Tracy-Widom law passes this about twice in ten thousand draws. */
+#define RARE_DEVIATION 4
 
-/* Independent entries of deviation d have no singular value far above
- * d (sqrt(rows) + sqrt(cols)) (Bai and Yin, 1988). Long training makes some. */
+/* With independent entries of deviation d, the largest singular value is near
+ * d (sqrt(rows) + sqrt(cols)), and strays from that by Tracy and Widom's law
+ * (Johnstone, 2001). Training makes larger ones. */
 static bool stands_out(const rf_tensor *t, double largest, double squares)
 {
-    double rows = (double)rf_tensor_rows(t), cols = (double)rf_tensor_cols(t);
-    return largest >
-           1.15 * sqrt(squares / (rows * cols)) * (sqrt(rows) + sqrt(cols));
+    double m = sqrt((double)rf_tensor_rows(t)),
+           n = sqrt((double)rf_tensor_cols(t));
+    return largest > sqrt(squares) / (m * n) *
+                         (m + n + RARE_DEVIATION * cbrt(1 / m + 1 / n) / 2);
 }
 
 static discard tally(const rf_model *model, const double *s, const size_t *kept)
@@ -43,8 +43,8 @@ static discard tally(const rf_model *model, const double *s, const size_t *kept)
     return (discard){total > 0 ? lost / total : 0, is_random};
 }
 
-static rf_status measure(discard *out, workbench *w, rf_keep keep,
-                         rf_error *err)
+rf_status discard_measure(discard *out, workbench *w, rf_keep keep,
+                          rf_error *err)
 {
     double *values;
     RF_TRY(rf_engine_spectra(&values, w->engine, (rf_svd_method){RF_SVD_EXACT},
@@ -65,7 +65,7 @@ static rf_status measure(discard *out, workbench *w, rf_keep keep,
 rf_status workbench_warn_of_discard(workbench *w, rf_keep keep, rf_error *err)
 {
     discard d;
-    RF_TRY(measure(&d, w, keep, err));
+    RF_TRY(discard_measure(&d, w, keep, err));
     if (d.share > MUCH)
         console_warn(
             "keep %g discards %.0f%% of the factorised layers' squared norm, "
@@ -84,7 +84,7 @@ rf_status workbench_warn_of_wreck(workbench *w, bool may_be_fresh,
     if (keep == RF_KEEP_ALL)
         return RF_OK;
     discard d;
-    RF_TRY(measure(&d, w, keep, err));
+    RF_TRY(discard_measure(&d, w, keep, err));
     if (d.share > MUCH && !(may_be_fresh && d.is_random))
         console_warn(
             "a shard at keep %g discards %.0f%% or more of the trained layers' "

@@ -33,7 +33,7 @@ static rf_status start_client(const training *t, size_t index, rf_error *err)
     const options *o = &t->w->options;
     const rf_contact *contact = &t->run.access.contact;
     const char *folder = t->run.folder.text;
-    rf_path run_file, server, token, state, part, pin;
+    rf_path run_file, server, token, state, part, name, pin;
     RF_TRY(rf_path_format(&run_file, err, "%s%s/" RF_RUN_FILE,
                           folder[0] == '-' ? "./" : "", folder));
     RF_TRY(rf_path_format(&server, err, "--server=%s", contact->local_url));
@@ -43,6 +43,8 @@ static rf_status start_client(const training *t, size_t index, rf_error *err)
                           index));
     RF_TRY(rf_path_format(&part, err, "--part=%zu/%zu", index,
                           o->settings.clients));
+    RF_TRY(rf_path_format(&name, err, "--name=%s",
+                          run_client_name(&t->run, index).text));
     RF_TRY(rf_path_format(&pin, err, "--pin=%s", contact->pin));
     char *argv[] = {"refract",
                     "client",
@@ -50,6 +52,7 @@ static rf_status start_client(const training *t, size_t index, rf_error *err)
                     token.text,
                     state.text,
                     part.text,
+                    name.text,
                     o->quiet ? "--quiet" : "--quiet=false",
                     "--threads=1",
                     run_file.text,
@@ -94,9 +97,11 @@ static rf_status supervise(void *context, size_t needed, rf_error *err)
         if (!reap(c, i, &status, WNOHANG))
             continue;
         if (WIFEXITED(status))
-            return rf_fail(err, RF_EIO, "client-%zu exited with status %d", i,
+            return rf_fail(err, RF_EIO, "%s exited with status %d",
+                           run_client_name(&t->run, i).text,
                            WEXITSTATUS(status));
-        console_warn("client-%zu was killed by signal %d", i, WTERMSIG(status));
+        console_warn("%s was killed by signal %d",
+                     run_client_name(&t->run, i).text, WTERMSIG(status));
     }
     if (c->alive < needed)
         return rf_fail(

@@ -90,7 +90,8 @@ const option option_table[] = {
      "multiplies the width of the model's hidden layers",
      as_real, AT(width), 0.001, 1000},
     {"init", "FILE", NULL, TRAINING | PLAN, IS_PATH,
-     "a checkpoint, a Hugging Face folder or a run's folder to start from",
+     "a checkpoint, a Hugging Face folder or a run's folder to start from; a "
+     "trained one is fine-tuned",
      as_text, AT(init)},
 
     {"clients", "N", "2", SERVE, MAY_CHANGE,
@@ -112,8 +113,8 @@ const option option_table[] = {
      "is that of the rest",
      as_real, AT(absent), 0, 0.999},
     {"per-round", "N", "auto", SERVE, MAY_CHANGE,
-     "the most devices that are picked for a round; auto is 10, or --clients "
-     "if that is fewer",
+     "the most devices that are picked for a round; auto is 10, or all that "
+     "are present if they are fewer",
      as_count, AT(settings.per_round), 1, 1e7},
     {"per-round", "N", "auto", SIMULATE | LAUNCH, 0,
      "how many clients are picked for each round; auto is 10, or all of fewer",
@@ -178,7 +179,12 @@ const option option_table[] = {
     {"freeze", "GLOB", NULL, DEALING | PLAN, IS_LIST,
      "never train the tensors whose names match; a device gets them once",
      as_text, AT(freeze)},
-    {"residual", NULL, "none", DEALING | PLAN, 0,
+    {"residual", NULL, "auto", TRAINING | PLAN, 0,
+     "frozen also gives clients the rest of each layer; auto is that for a "
+     "trained --init that a shard would cut, unless a --strategy or --aggregate "
+     "is named",
+     as_choice, AT(settings.residual), .choices = rf_residual_names},
+    {"residual", NULL, "none", SHARD, 0,
      "frozen also gives clients the rest of each layer, so that a pretrained "
      "model keeps its function",
      as_choice, AT(settings.residual), .choices = rf_residual_names},
@@ -226,7 +232,7 @@ const option option_table[] = {
     {"server-optimizer", NULL, "auto", TRAINING, 0,
      "takes each round's change of the trained tensors as a gradient step; auto "
      "is muon under truncated, and with a residual but no --init; none with "
-     "--dp-epsilon",
+     "--dp-epsilon, or to fine-tune a trained --init",
      as_choice, AT(settings.optimizer.kind), .choices = rf_server_optimizer_names},
     {"server-lr", "RATE", "auto", TRAINING, 0,
      "its rate; auto is 3 for muon, 0.01 for fedadam and fedyogi, else 1",
@@ -245,12 +251,17 @@ const option option_table[] = {
      as_count, AT(settings.max_examples), 1, 1e15},
 
     {"guard", "MULTIPLE", "auto", TRAINING, MAY_CHANGE,
-     "clip each update to this many times the typical norm of its class; 0 for "
-     "never; auto is 3, or 0 with --dp-epsilon",
+     "clip an update that the recipe cannot explain to this many times the "
+     "typical norm of its class, and cap a weight at its square times the "
+     "median; 0 for neither; auto is 3, or 0 with --dp-epsilon",
      as_real, AT(settings.guard), 0, 1e6},
     {"guard", "MULTIPLE", "0", MERGE, FLAG_ONLY,
      "clip each update to this many times the median norm of its class",
      as_real, AT(settings.guard), 0, 1e6},
+    {"robust", NULL, "false", TRAINING, MAY_CHANGE,
+     "take the geometric median of the updates in place of their mean, for a "
+     "fleet that strangers can join",
+     as_switch, AT(settings.robust)},
     {"set-aside", "ROUNDS", "50", TRAINING, MAY_CHANGE,
      "leave a client out for so long once the guard has halved three of its "
      "updates in a row",
@@ -301,8 +312,8 @@ const option option_table[] = {
      "examples in memory at once; it changes only the order of sums",
      as_count, AT(settings.recipe.micro_batch), 1, RF_MAX_MICRO_BATCH},
     {"lr", "RATE", "auto", TRAINING, 0,
-     "the learning rate; auto is 0.015 with muon, 0.03 for fedhm or whole "
-     "layers, else 0.1",
+     "the learning rate; auto is 0.001 to fine-tune a trained --init, 0.015 with "
+     "muon, 0.03 for fedhm or whole layers, else 0.1",
      as_real, AT(settings.recipe.rate), 1e-12, 1e12},
     {"schedule", NULL, "cosine", TRAINING, 0,
      "how the learning rate changes over the rounds",
@@ -341,8 +352,10 @@ const option option_table[] = {
     {"deadline", "TIME", "10m", SERVING, MAY_CHANGE,
      "a round closes this long after its shards are ready; 0 for never",
      as_time, AT(settings.deadline_ms)},
-    {"quorum", "N", "1", SERVING, MAY_CHANGE,
-     "a round that closes with fewer updates is tried again",
+    {"quorum", "N", "auto", SERVING, MAY_CHANGE,
+     "no round starts with fewer devices, and one that closes with fewer updates "
+     "is tried again; auto is half of --per-round or --clients, whichever is "
+     "fewer, but never one of several",
      as_count, AT(settings.quorum), 1, 1e7},
     {"over-select", "FACTOR", "1", SERVING, MAY_CHANGE,
      "send each class this many times the shards, and take the first updates",

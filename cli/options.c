@@ -82,6 +82,13 @@ rf_status options_resolve(options *o, const char *name, const char *text,
                          from == UNSET ? BY_DEFAULT : from, err);
 }
 
+rf_status options_settle(options *o, const char *name, const char *text,
+                         rf_error *err)
+{
+    return options_is_auto(o, name) ? options_resolve(o, name, text, err)
+                                    : RF_OK;
+}
+
 static rf_status refuse_flag(const options *o, const char *flag,
                              const char *name, rf_error *err)
 {

@@ -160,6 +160,10 @@ rf_status options_offer(options *o, const option *row, const char *text,
 rf_status options_resolve(options *o, const char *name, const char *text,
                           rf_error *err);
 
+/* The same, if it is still "auto". */
+rf_status options_settle(options *o, const char *name, const char *text,
+                         rf_error *err);
+
 bool options_is_auto(const options *o, const char *name);
 origin options_origin(const options *o, const char *name);
 

@@ -123,8 +123,10 @@ static rf_status run_plan(workbench *w, rf_error *err)
     if (!o->memory.count && !o->fleet.count)
         return rf_fail(err, RF_EINVAL,
                        "give --memory, such as 64M, or --keep, or both");
-    RF_TRY(run_resolve_budget(o, o->init != NULL, err));
     RF_TRY(outline_model(w, err));
+    if (o->init)
+        RF_TRY(run_resolve_start(w, err));
+    RF_TRY(run_resolve_budget(o, o->init != NULL, err));
     if (!w->network.graph.count)
         console_warn("%s records no architecture, so only the shard is counted",
                      w->model_path.text);

@@ -98,6 +98,8 @@ static rf_status record(run *r, workbench *w, rf_error *err)
         st = refuse_if_taken(r, err); /* now that it is locked */
     if (st == RF_OK)
         st = rf_store_write_options(r->store, text, err);
+    if (st == RF_OK)
+        st = run_store_private_fingerprints(r, &w->options, err);
     free(text);
     return st == RF_OK && !r->has_model
                ? rf_store_commit(r->store, w->model, &(rf_metrics){0}, err)
@@ -124,7 +126,7 @@ static rf_status find_start(const run *r, workbench *w, rf_error *err)
     return workbench_name_classes(w, err);
 }
 
-static rf_status prepare_model(const run *r, workbench *w, rf_error *err)
+static rf_status prepare_model(run *r, workbench *w, rf_error *err)
 {
     if (!w->model)
         RF_TRY(rf_network_declare(&w->model, &w->network.graph,
@@ -135,26 +137,11 @@ static rf_status prepare_model(const run *r, workbench *w, rf_error *err)
     if (st != RF_OK)
         return rf_fail_in(err, st, "%s", w->model_path.text);
 
-    /* A fingerprint would show whether any one client is there. */
-    bool has_data = w->train && w->options.data &&
-                    !rf_settings_private(&w->options.settings);
-    rf_decimal data =
-        rf_decimal_of(has_data ? rf_dataset_fingerprint(w->train) : 0);
-    if (r->has_model) {
-        const char *before = rf_model_get(w->model, RF_KEY_DATA);
-        if (has_data && before && strcmp(before, data.text) != 0)
-            return rf_fail(err, RF_EINVAL,
-                           "%s is not the data that the run began with; start "
-                           "a new run from this one with --init",
-                           w->options.data);
+    RF_TRY(run_identify_clients(r, w, err));
+    if (r->has_model)
         return RF_OK;
-    }
     RF_TRY(workbench_select(w, err));
-    RF_TRY(workbench_record_budget(w, err));
-    if (known)
-        RF_TRY(rf_network_record(w->model, &w->network, err));
-    return has_data ? rf_model_set(w->model, RF_KEY_DATA, data.text, err)
-                    : RF_OK;
+    return known ? rf_network_record(w->model, &w->network, err) : RF_OK;
 }
 
 static rf_status start_optimizer(const run *r, workbench *w, rf_error *err)
@@ -162,8 +149,13 @@ static rf_status start_optimizer(const run *r, workbench *w, rf_error *err)
     const rf_server_optimizer *optimizer = &w->options.settings.optimizer;
     if (optimizer->kind == RF_PLAIN)
         return RF_OK;
+    bool gone_back = rf_moments_are_later(r->folder.text, r->rounds_done);
+    if (gone_back)
+        console_warn("the run goes back to round %" PRIu64
+                     ", and its server optimiser starts again from rest",
+                     r->rounds_done);
     RF_TRY(rf_moments_open(&w->moments, w->model, optimizer, r->folder.text,
-                           r->rounds_done, err));
+                           gone_back ? 0 : r->rounds_done, err));
     return rf_engine_adopt_moments(w->engine, w->moments, err);
 }
 
@@ -232,6 +224,23 @@ static rf_status resolve_memory(workbench *w, rf_error *err)
     return run_resolve_fleet(&w->options, err);
 }
 
+static rf_status resolve_from_model(workbench *w, rf_error *err)
+{
+    RF_TRY(workbench_record_budget(w, err));
+    return resolve_memory(w, err);
+}
+
+static rf_status resolve_from_start(const run *r, workbench *w, rf_error *err)
+{
+    options *o = &w->options;
+    bool overruled = !run_start_decides(o);
+    RF_TRY(run_resolve_start(w, err));
+    RF_TRY(run_resolve_settings(o, true, err));
+    RF_TRY(resolve_from_model(w, err));
+    return overruled ? workbench_warn_of_wreck(w, run_has_own_trainer(r), err)
+                     : RF_OK;
+}
+
 rf_status run_open(run *r, workbench *w, rf_error *err)
 {
     options *o = &w->options;
@@ -241,8 +250,14 @@ rf_status run_open(run *r, workbench *w, rf_error *err)
     else
         RF_TRY(refuse_if_taken(r, err));
     RF_TRY(check_options(r, o, err));
-    bool given_start = has_start(r, o);
-    RF_TRY(run_resolve_settings(o, given_start, err));
+    /* The method waits for a model that is given, and the cohort may wait for
+     * the data. */
+    bool new_start = has_start(r, o) && !r->has_model;
+    if (!new_start)
+        RF_TRY(run_resolve_settings(o, has_start(r, o), err));
+    if (!o->data || o->command == SERVE ||
+        options_origin(o, "clients") != BY_DEFAULT)
+        RF_TRY(run_resolve_cohort(o, err));
 
     RF_TRY(find_start(r, w, err));
     if (r->has_model) {
@@ -254,13 +269,13 @@ rf_status run_open(run *r, workbench *w, rf_error *err)
         RF_TRY(run_read_data(r, w, err));
     RF_TRY(run_resolve_from_network(o, &w->network, err));
     RF_TRY(prepare_model(r, w, err));
-    if (!r->has_model)
-        RF_TRY(resolve_memory(w, err));
-    RF_TRY(run_open_ledger(r, w, err));
     RF_TRY(workbench_start_engine(w, err));
+    if (new_start)
+        RF_TRY(resolve_from_start(r, w, err));
+    else if (!r->has_model)
+        RF_TRY(resolve_from_model(w, err));
+    RF_TRY(run_open_ledger(r, w, err));
     RF_TRY(start_optimizer(r, w, err));
-    if (given_start && !r->has_model)
-        RF_TRY(workbench_warn_of_wreck(w, run_has_own_trainer(r), err));
     if (o->command & SERVING)
         RF_TRY(rf_access_listen(&r->access, &o->access,
                                 r->resumed ? r->folder.text : NULL, err));
@@ -276,6 +291,7 @@ rf_status run_open(run *r, workbench *w, rf_error *err)
 void run_clear(run *r)
 {
     rf_partition_destroy(r->partition);
+    rf_strings_clear(&r->owners);
     rf_store_close(r->store);
     rf_access_clear(&r->access);
     options_clear(&r->stored);

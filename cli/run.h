@@ -6,8 +6,6 @@
 #include "server/ledger.h"
 #include "server/store.h"
 
-#define RF_KEY_DATA "refract.data"
-
 /* Start it zeroed but for its host, and clear it whatever happens. */
 typedef struct {
     host *host; /* or NULL */
@@ -15,6 +13,8 @@ typedef struct {
     rf_store *store;
     uint64_t rounds_done;
     rf_partition *partition;
+    rf_strings owners; /* the clients' names, unless they are numbered */
+    rf_decimal data_fingerprint, partition_fingerprint;
 
     bool resumed;     /* the folder has a run.yaml */
     bool has_model;   /* and a committed model */
@@ -37,7 +37,15 @@ static inline bool run_has_own_trainer(const run *r)
 /* How many of the first clients --absent leaves out; never all. */
 size_t run_absentees(const options *o);
 
+typedef struct {
+    char text[RF_MAX_NAME + 1];
+} client_name;
+client_name run_client_name(const run *r, size_t client);
+
 /* Its steps that have files of their own. */
+rf_status run_identify_clients(run *r, workbench *w, rf_error *err);
+bool run_start_decides(const options *o); /* any of the method's options */
+rf_status run_resolve_start(workbench *w, rf_error *err);
 rf_status run_resolve_method(options *o, rf_error *err);
 rf_status run_resolve_budget(options *o, bool has_start, rf_error *err);
 rf_status run_resolve_fleet(options *o, rf_error *err);
@@ -48,10 +56,13 @@ rf_status run_resolve_from_network(options *o, const rf_network *network,
 rf_status run_read_data(run *r, workbench *w, rf_error *err);
 
 /* These do nothing for a run that is not private. The first needs only the
- * options, and the second the model and the cohort too. The last comes once the
- * options are stored, and shortens the run to what its budget allows. */
+ * options, and the second the model and the cohort too. The last two come once
+ * the options are stored, and the last shortens the run to what its budget
+ * allows. */
 rf_status run_check_privacy(options *o, rf_error *err);
 rf_status run_open_ledger(run *r, workbench *w, rf_error *err);
+rf_status run_store_private_fingerprints(const run *r, const options *o,
+                                         rf_error *err);
 void run_fit_budget(const run *r, options *o);
 
 #endif

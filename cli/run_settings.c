@@ -5,17 +5,10 @@
 
 #define DEFAULT_PER_ROUND 10
 
-static rf_status settle(options *o, const char *name, const char *text,
-                        rf_error *err)
-{
-    return options_is_auto(o, name) ? options_resolve(o, name, text, err)
-                                    : RF_OK;
-}
-
 static rf_status settle_number(options *o, const char *name, double value,
                                rf_error *err)
 {
-    return settle(o, name, rf_decimal_of(value).text, err);
+    return options_settle(o, name, rf_decimal_of(value).text, err);
 }
 
 /* To name a strategy is to ask for the method as it was published. */
@@ -26,14 +19,14 @@ rf_status run_resolve_method(options *o, rf_error *err)
     bool private = rf_settings_private(s);
     bool own = o->command & (TRAINING | PLAN) && options_is_auto(o, "strategy");
     if (o->command != SHARD)
-        RF_TRY(settle(o, "aggregate",
-                      rf_rule_names[frozen    ? RF_DELTA
-                                    : own     ? RF_TRUNCATED
-                                    : private ? RF_DELTA
-                                              : RF_FEDHM],
-                      err));
+        RF_TRY(options_settle(o, "aggregate",
+                              rf_rule_names[frozen    ? RF_DELTA
+                                            : own     ? RF_TRUNCATED
+                                            : private ? RF_DELTA
+                                                      : RF_FEDHM],
+                              err));
     if (o->command != MERGE)
-        RF_TRY(settle(
+        RF_TRY(options_settle(
             o, "strategy",
             rf_strategy_names[frozen || private || s->rule == RF_TRUNCATED
                                   ? RF_TOP_N
@@ -65,17 +58,37 @@ size_t run_absentees(const options *o)
     return rf_min((size_t)(o->absent * (double)clients + 0.5), clients - 1);
 }
 
+/* A server picks from whoever is there, and more than --clients may come. A
+ * private run's --clients is its whole population. */
+static size_t default_per_round(const options *o, size_t present)
+{
+    return o->command == SERVE && !rf_settings_private(&o->settings)
+               ? DEFAULT_PER_ROUND
+               : rf_min(DEFAULT_PER_ROUND, present);
+}
+
+/* A few devices must not use up the rounds that were meant for many. */
+static size_t default_quorum(const rf_settings *s)
+{
+    size_t expected = rf_min(s->per_round, s->clients);
+    return rf_max(rf_ceil_div(expected, 2), rf_min(expected, 2));
+}
+
 rf_status run_resolve_cohort(options *o, rf_error *err)
 {
-    const rf_settings *s = &o->settings;
+    rf_settings *s = &o->settings;
     size_t present = s->clients - run_absentees(o);
     if (s->per_round > present && o->command != SERVE)
         return rf_fail(err, RF_EINVAL,
                        "--per-round %zu is more than the %zu --clients%s",
                        s->per_round, present,
                        present < s->clients ? " that are not --absent" : "");
-    RF_TRY(settle_number(o, "per-round",
-                         (double)rf_min(DEFAULT_PER_ROUND, present), err));
+    RF_TRY(settle_number(o, "per-round", (double)default_per_round(o, present),
+                         err));
+    /* It is stored as auto, to follow the two others if a resume changes them.
+     */
+    if (o->command & SERVING && options_is_auto(o, "quorum"))
+        s->quorum = default_quorum(s);
     if (s->quorum > s->per_round)
         return rf_fail(err, RF_EINVAL,
                        "--quorum %zu is more than the %zu of --per-round",
@@ -100,6 +113,8 @@ rf_status run_resolve_fleet(options *o, rf_error *err)
 
 rf_status run_resolve_budget(options *o, bool has_start, rf_error *err)
 {
+    RF_TRY(options_settle(o, "residual", rf_residual_names[RF_RESIDUAL_NONE],
+                          err));
     /* With a residual, a model that is given is being fine-tuned, and the
      * clients' own small steps are what its owner has chosen. */
     bool from_scratch = o->settings.residual == RF_RESIDUAL_FROZEN &&
@@ -109,12 +124,12 @@ rf_status run_resolve_budget(options *o, bool has_start, rf_error *err)
     bool own = (o->settings.rule == RF_TRUNCATED || from_scratch) &&
                !rf_settings_private(&o->settings);
     if (o->command != PLAN)
-        RF_TRY(settle(o, "server-optimizer",
-                      rf_server_optimizer_names[own ? RF_MUON : RF_PLAIN],
-                      err));
-    return settle(o, "budget",
-                  rf_budget_names[own ? RF_BUDGET_SPECTRAL : RF_BUDGET_UNIFORM],
-                  err);
+        RF_TRY(options_settle(
+            o, "server-optimizer",
+            rf_server_optimizer_names[own ? RF_MUON : RF_PLAIN], err));
+    return options_settle(
+        o, "budget",
+        rf_budget_names[own ? RF_BUDGET_SPECTRAL : RF_BUDGET_UNIFORM], err);
 }
 
 static rf_status resolve_mischief(options *o, rf_error *err)
@@ -133,7 +148,7 @@ rf_status run_resolve_settings(options *o, bool has_start, rf_error *err)
     RF_TRY(run_resolve_budget(o, has_start, err));
     bool private = rf_settings_private(&o->settings);
     RF_TRY(settle_number(o, "fade", private ? 0 : 0.2, err));
-    RF_TRY(settle_number(o, "guard", private ? 0 : 3, err));
+    RF_TRY(settle_number(o, "guard", private ? 0 : RF_DEFAULT_GUARD, err));
     if (o->settings.guard > 0 && o->settings.guard < 1)
         return rf_fail(
             err, RF_EINVAL,
@@ -144,9 +159,7 @@ rf_status run_resolve_settings(options *o, bool has_start, rf_error *err)
     RF_TRY(run_check_privacy(o, err));
     if (!o->memory.count) /* or the fleet waits for the model */
         RF_TRY(run_resolve_fleet(o, err));
-    bool data_decide = o->data && o->command != SERVE &&
-                       options_origin(o, "clients") == BY_DEFAULT;
-    return data_decide ? RF_OK : run_resolve_cohort(o, err);
+    return RF_OK;
 }
 
 rf_status run_resolve_from_network(options *o, const rf_network *network,

@@ -141,6 +141,8 @@ static rf_status simulate(training *t, population *p, rf_error *err)
     p->count = settings.clients -= p->first;
     RF_TRY(rf_fleet_enlist_from(&p->members, &w->options.fleet, p->first,
                                 p->count, err));
+    for (size_t c = 0; t->run.owners.count && c < p->count; c++)
+        p->members[c].name = t->run.owners.items[p->first + c];
     w->engine->post.spill_folder = t->run.folder.text;
     rf_simulation simulation = {
         .settings = &settings,

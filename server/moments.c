@@ -8,10 +8,12 @@
 #include "core/memory.h"
 #include "formats/checkpoint.h"
 
+#define PREFIX "optimizer-"
+
 static rf_status path_of(rf_path *out, const char *folder, uint64_t round,
                          rf_error *err)
 {
-    return rf_path_format(out, err, "%s/optimizer-%" PRIu64 ".safetensors",
+    return rf_path_format(out, err, "%s/" PREFIX "%" PRIu64 ".safetensors",
                           folder, round);
 }
 
@@ -93,12 +95,34 @@ rf_status rf_moments_open(rf_model **out, const rf_model *model,
         return rf_model_deliver(out, fresh, st);
     rf_path path;
     st = path_of(&path, folder, rounds_done, err);
+    if (st == RF_OK && !rf_path_exists(path.text))
+        st = rf_fail(err, RF_EINVAL,
+                     "%s is missing; restore it, or start a new run from this "
+                     "one with --init",
+                     path.text);
     if (st == RF_OK)
         st = load(out, fresh, path.text, err);
     if (st == RF_OK)
         rf_moments_prune(*out, folder, rounds_done);
     rf_model_destroy(fresh);
     return st;
+}
+
+bool rf_moments_are_later(const char *folder, uint64_t round)
+{
+    rf_path own;
+    rf_error ignored;
+    if (round == 0 || path_of(&own, folder, round, &ignored) != RF_OK ||
+        rf_path_exists(own.text))
+        return false;
+    rf_strings names = {0};
+    (void)rf_folder_list(&names, folder, &ignored); /* opening them will say */
+    bool later = false;
+    for (size_t i = 0; i < names.count; i++)
+        later |= strncmp(names.items[i], PREFIX, strlen(PREFIX)) == 0 &&
+                 strtoull(names.items[i] + strlen(PREFIX), NULL, 10) > round;
+    rf_strings_clear(&names);
+    return later;
 }
 
 rf_status rf_moments_save(const rf_model *moments, const char *folder,

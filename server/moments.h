@@ -14,6 +14,10 @@ rf_status rf_moments_open(rf_model **out, const rf_model *model,
                           const char *folder, uint64_t rounds_done,
                           rf_error *err);
 
+/* Whether the folder lacks the moments of `round` but has a later round's, as
+ * when the model has been replaced with an earlier one. */
+bool rf_moments_are_later(const char *folder, uint64_t round);
+
 /* Before and after the commit of `round`. Without moments they do nothing. */
 rf_status rf_moments_save(const rf_model *moments, const char *folder,
                           uint64_t round, rf_error *err);

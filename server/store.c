@@ -141,7 +141,8 @@ static rf_status trim_metrics(const char *path, uint64_t round, rf_error *err)
         return rf_fail(
             err, RF_EINVAL,
             "%s goes on past round %zu, which is as far as " RF_MODEL_FILE
-            " has come; restore the model, or remove the later lines",
+            " has come; to go back to that round, remove the later lines and "
+            "resume, or else restore the later model",
             path, (size_t)round);
     if (st == RF_OK && kept < at && truncate(path, kept) != 0)
         return rf_fail_errno(err, "trim", path);

@@ -11,6 +11,7 @@
 
 #define RF_RUN_FILE "run.yaml"
 #define RF_MODEL_FILE "model.safetensors"
+#define RF_FINGERPRINTS_FILE "fingerprints.json" /* of a private run's data */
 
 #define RF_KEY_ROUND "refract.round"
 
