@@ -8,12 +8,17 @@
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "client/arrays.h"
+#include "client/budget.h"
+#include "client/client.h"
 #include "core/memory.h"
 #include "formats/data.h"
+#include "formats/image.h"
+#include "formats/image_folder.h"
 #include "formats/source.h"
 
 typedef struct {
     workbench *w; /* its `train` is this device's examples */
+    rf_client *client;
     char name[RF_MAX_NAME + 2];
     char *token;
     rf_path state;
@@ -66,6 +71,50 @@ static uint64_t signature_of(const device *d, const rf_schema *model)
     return stamp(hash, path, MAX_DEPTH);
 }
 
+/* Past the budget, images may grow to so many times the pixels of the largest
+ * in a sample. */
+#define MAX_ENLARGEMENT 4
+#define IMAGES_SAMPLED 16
+
+static rf_status check_enlargement(const rf_strings *images, rf_extent extent,
+                                   const options *o, rf_error *err)
+{
+    uint64_t bytes = (uint64_t)images->count * rf_extent_values(extent),
+             budget = o->memory.count ? budgets_least(&o->memory)
+                                      : RF_DEFAULT_BUDGET_BYTES / 2;
+    if (bytes <= budget)
+        return RF_OK;
+    for (uint64_t i = 0; i < IMAGES_SAMPLED; i++) {
+        rf_image image;
+        RF_TRY(rf_image_read(
+            &image, images->items[i * images->count / IMAGES_SAMPLED], err));
+        free(image.rgb);
+        if (rf_extent_pixels(extent) <=
+            MAX_ENLARGEMENT * image.height * image.width)
+            return RF_OK;
+    }
+    return rf_fail(err, RF_EINVAL,
+                   "enlarged to the model's %s, the images of %s would take "
+                   "%s; a larger --memory allows that",
+                   rf_extent_describe(extent).text, o->data,
+                   rf_size_describe(bytes).text);
+}
+
+/* The server chooses the shape, and so how much memory the images take. */
+static rf_status check_images(const workbench *w, rf_extent extent,
+                              rf_error *err)
+{
+    rf_set_paths sets;
+    RF_TRY(rf_image_folder_locate(&sets, w->source.path.text, err));
+    rf_strings images = {0};
+    rf_status st = rf_image_folder_list(
+        &images, sets.train.text[0] ? sets.train.text : sets.test.text, err);
+    if (st == RF_OK)
+        st = check_enlargement(&images, extent, &w->options, err);
+    rf_strings_clear(&images);
+    return st;
+}
+
 static rf_status keep_own_part(workbench *w, rf_error *err)
 {
     const options *o = &w->options;
@@ -101,6 +150,8 @@ static rf_status read_examples(device *d, rf_arrays *out,
     how.features = rf_arrays_features(model);
     if (!joining)
         how.extent = (rf_extent){model->channels, model->height, model->width};
+    if (images && !joining)
+        RF_TRY(check_images(w, how.extent, err));
     if (images && !how.extent.channels) /* only the classes matter as yet */
         how.extent = (rf_extent){1, 1, 1};
     /* The model's window is not known yet, and the least one always fits. */
@@ -139,14 +190,18 @@ static rf_status refresh(device *d, rf_arrays *out, const rf_schema *model,
     return st;
 }
 
-/* Once it has joined, a device whose data are being changed sits a task out. */
+/* A device that has joined, even in an earlier process, waits out any flaw in
+ * its data. It has no use for a first look at them without the model. */
 static rf_status provide(rf_arrays *out, const rf_schema *model, void *context,
                          rf_error *err)
 {
     device *d = context;
+    bool has_joined = rf_identity_has_joined(&d->client->identity);
+    if (has_joined && !model->channels)
+        return RF_EDECLINED;
     rf_status st = refresh(d, out, model, err);
     if (st != RF_OK)
-        return model->channels ? RF_EDECLINED : st;
+        return has_joined ? RF_EDECLINED : st;
     const rf_dataset *data = d->w->train;
     rf_extent e = data->extent;
     out->schema =
@@ -158,6 +213,7 @@ static rf_status provide(rf_arrays *out, const rf_schema *model, void *context,
     out->bytes = data->bytes;
     out->floats = data->reals;
     out->labels = data->labels;
+    rf_arrays_name_features(out, data->features);
     return RF_OK;
 }
 
@@ -173,8 +229,8 @@ static void show(rf_log_level level, const char *line, void *context)
 static rf_status choose_name(device *d, rf_error *err)
 {
     const options *o = &d->w->options;
-    if (o->client.name)
-        RF_TRY(rf_name_check(o->client.name, err));
+    if (o->client.name && strlen(o->client.name) > RF_MAX_NAME)
+        return rf_name_check(o->client.name, err);
     if (o->client.name)
         snprintf(d->name, sizeof d->name, "%s", o->client.name);
     else if (o->part.count)
@@ -263,21 +319,21 @@ static rf_status run_client(workbench *w, rf_error *err)
 {
     device d = {w};
     rf_client_options settings = w->options.client;
-    rf_client *client = NULL;
     signal(SIGPIPE, SIG_IGN);
+    catch_interruptions(NULL);
     rf_status st = configure(&settings, &d, err);
     if (st == RF_OK)
-        st = rf_client_create(&client, &settings, err);
+        st = rf_client_create(&d.client, &settings, err);
     if (st == RF_OK) {
-        catch_interruptions(client);
-        st = rf_client_run(client, err);
+        catch_interruptions(d.client);
+        st = rf_client_run(d.client, err);
         catch_interruptions(NULL);
     }
-    if (st != RF_OK && client)
+    if (st != RF_OK && d.client)
         rf_error_prefix(err, "%s", d.name);
-    rf_client_destroy(client);
+    rf_client_destroy(d.client);
     free(d.token);
-    return st == RF_OK ? report(&d, err) : st;
+    return process_accept_stop(st == RF_OK ? report(&d, err) : st, err);
 }
 
 const command client_command = {

@@ -1,4 +1,5 @@
 #include <stdio.h>
+#include <string.h>
 
 #include "cli/commands.h"
 #include "cli/console.h"
@@ -28,10 +29,12 @@ static rf_status list_from_folder(listing *l, const char *folder, rf_error *err)
     for (size_t i = 0; i < l->registry->count; i++) {
         const rf_device *d = l->registry->devices[i];
         l->list = rf_json_append(
-            l->list, json_pack("{ss sf ss sn sn}", "name", d->claim.name,
-                               "keep", rf_keep_ratio(d->claim.keep), "state",
+            l->list, json_pack("{ss sf ss sn sn}", "name",
+                               rf_name_defused(d->claim.name).text, "keep",
+                               rf_keep_ratio(d->claim.keep), "state",
                                d->revoked      ? "revoked"
                                : d->left_after ? "finished"
+                               : d->absent     ? "absent"
                                                : "joined",
                                "seen_seconds_ago", "score"));
     }
@@ -85,16 +88,32 @@ static void tabulate(const json_t *list)
     }
 }
 
+/* A name with a direction mark also goes by the way that it is listed. */
+static const rf_device *find_device(const rf_registry *registry,
+                                    const char *name)
+{
+    const rf_device *found = rf_registry_named(registry, name);
+    for (size_t i = 0; !found && i < registry->count; i++) {
+        const rf_device *d = registry->devices[i];
+        if (!d->revoked &&
+            strcmp(rf_name_defused(d->claim.name).text, name) == 0)
+            found = d;
+    }
+    return found;
+}
+
 static rf_status revoke_device(const rf_registry *registry, const options *o,
                                rf_error *err)
 {
-    if (!rf_registry_named(registry, o->revoke))
+    const rf_device *device = find_device(registry, o->revoke);
+    if (!device)
         return rf_fail(err, RF_EINVAL, "no device of %s is named '%s'",
                        o->checkpoint, o->revoke);
-    RF_TRY(rf_registry_revoke(registry, o->revoke, err));
+    RF_TRY(rf_registry_revoke(registry, device->claim.name, err));
+    rf_shown_name name = rf_name_defused(device->claim.name);
     if (o->json)
-        return console_json(json_pack("{ss}", "revoked", o->revoke), err);
-    console_row("revoked", "%s", o->revoke);
+        return console_json(json_pack("{ss}", "revoked", name.text), err);
+    console_row("revoked", "%s", name.text);
     return RF_OK;
 }
 

@@ -4,8 +4,25 @@
 #include "formats/yaml.h"
 
 #define INVITE_FORMAT 1
+#define MAX_LIFETIME_DAYS 3650
+#define DAY_MS ((uint64_t)24 * 3600 * 1000)
 
-static char *describe(const rf_contact *contact, const rf_secret *token)
+typedef struct {
+    time_t time;
+    char text[32];
+} expiry;
+
+/* The clock counts whole seconds, so this rounds up. */
+static expiry expiry_after(uint64_t lifetime_ms)
+{
+    expiry e = {time(NULL) + (time_t)(lifetime_ms / 1000) + 1};
+    strftime(e.text, sizeof e.text, RF_UTC_FORMAT,
+             gmtime_r(&e.time, &(struct tm){0}));
+    return e;
+}
+
+static char *describe(const rf_contact *contact, const rf_secret *token,
+                      const expiry *expires)
 {
     rf_text text = {0};
     rf_text_append(&text,
@@ -13,7 +30,8 @@ static char *describe(const rf_contact *contact, const rf_secret *token)
                    "THIS_FILE --data PATH\nformat: %d\nserver: ",
                    INVITE_FORMAT);
     rf_yaml_append_scalar(&text, contact->url);
-    rf_text_append(&text, "\ntoken: \"%s\"\n", token->text);
+    rf_text_append(&text, "\ntoken: \"%s\"\nexpires: \"%s\"\n", token->text,
+                   expires->text);
     if (contact->pinned)
         rf_text_append(&text, "pin: \"%s\"\n", contact->pin);
     return rf_text_finish(&text);
@@ -21,17 +39,18 @@ static char *describe(const rf_contact *contact, const rf_secret *token)
 
 /* The run learns of the token first, so a file that exists is always good. */
 static rf_status issue(const char *out, const char *folder,
-                       const rf_contact *contact, rf_error *err)
+                       const rf_contact *contact, const expiry *expires,
+                       rf_error *err)
 {
     rf_secret token;
     rf_registry *registry;
     RF_TRY(rf_secret_make(&token, err));
     RF_TRY(rf_registry_open(&registry, folder, err));
     rf_digest digest = rf_digest_of(token.text);
-    rf_status st = rf_registry_invite(registry, &digest, err);
+    rf_status st = rf_registry_invite(registry, &digest, expires->time, err);
     rf_registry_close(registry);
     RF_TRY(st);
-    char *text = describe(contact, &token);
+    char *text = describe(contact, &token, expires);
     st = text ? rf_file_replace_private(out, text, err) : rf_fail_nomem(err);
     free(text);
     return st;
@@ -45,13 +64,19 @@ static rf_status run_invite(workbench *w, rf_error *err)
     if (rf_path_exists(o->out))
         return rf_fail(err, RF_EINVAL, "%s exists; choose another --out",
                        o->out);
-    RF_TRY(issue(o->out, o->checkpoint, &contact, err));
+    if (o->expires_ms > MAX_LIFETIME_DAYS * DAY_MS)
+        return rf_fail(err, RF_EINVAL, "--expires is limited to %dd",
+                       MAX_LIFETIME_DAYS);
+    expiry expires = expiry_after(o->expires_ms);
+    RF_TRY(issue(o->out, o->checkpoint, &contact, &expires, err));
     if (o->json)
-        return console_json(json_pack("{so ss}", "out", rf_json_of_text(o->out),
-                                      "server", contact.url),
+        return console_json(json_pack("{so ss ss}", "out",
+                                      rf_json_of_text(o->out), "server",
+                                      contact.url, "expires", expires.text),
                             err);
     console_row("wrote", "%s", o->out);
     console_row("server", "%s", contact.url);
+    console_row("expires", "%s", expires.text);
     return RF_OK;
 }
 

@@ -41,11 +41,19 @@ rf_status operator_ask(json_t **out, const char *folder, const char *path,
 score_label score_describe(const json_t *score)
 {
     score_label label = {"-"};
-    if (rf_json_integer_at(score, "examples") > 0)
-        snprintf(label.text, sizeof label.text,
-                 "%.1f%% on %lld examples, round %lld",
-                 100 * rf_json_number_at(score, "accuracy"),
-                 rf_json_integer_at(score, "examples"),
-                 rf_json_integer_at(score, "round"));
+    if (rf_json_integer_at(score, "examples") <= 0)
+        return label;
+    char result[24];
+    if (json_is_number(json_object_get(score, "accuracy")))
+        snprintf(result, sizeof result, "%.1f%%",
+                 100 * rf_json_number_at(score, "accuracy"));
+    else if (json_is_number(json_object_get(score, "loss")))
+        snprintf(result, sizeof result, "loss %.4g",
+                 rf_json_number_at(score, "loss"));
+    else
+        return label;
+    snprintf(label.text, sizeof label.text, "%s on %lld examples, round %lld",
+             result, rf_json_integer_at(score, "examples"),
+             rf_json_integer_at(score, "round"));
     return label;
 }

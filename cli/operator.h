@@ -8,7 +8,8 @@
 rf_status operator_ask(json_t **out, const char *folder, const char *path,
                        rf_error *err);
 
-/* "84.2% on 120 examples, round 10", or "-" for no score. */
+/* "84.2% on 120 examples, round 10", with the loss if there is no accuracy, or
+ * "-" for no score. */
 typedef struct {
     char text[96];
 } score_label;

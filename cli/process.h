@@ -9,10 +9,14 @@
 
 void process_begin(void);
 
-/* From this call on, Ctrl-C and SIGTERM set the flag that it returns, so that a
- * command can stop at a safe point. They also cancel `client`, unless that is
- * NULL. A second signal kills. */
+/* From this call on, Ctrl-C, SIGTERM and SIGHUP set the flag that it returns,
+ * so that a command can stop at a safe point. They also cancel `client`, unless
+ * that is NULL. A second Ctrl-C or SIGTERM kills. */
 const atomic_bool *catch_interruptions(rf_client *client);
+
+/* For a command that runs as a service: if such a signal is what ended it, logs
+ * that and returns RF_OK. Otherwise it returns `st`. */
+rf_status process_accept_stop(rf_status st, const rf_error *err);
 
 /* That flag, which a job of several ranks also sets when it breaks. */
 atomic_bool *process_alarm(void);

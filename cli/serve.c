@@ -76,7 +76,7 @@ rf_status training_serve(training *t,
         .folder = t->run.folder.text,
         .fleet = &o->fleet,
         .expected = {known ? rf_network_input(&w->network) : o->input,
-                     &w->network.classes,
+                     &w->network.classes, &w->network.features,
                      known ? w->network.scaling : o->scaling},
         .describes_itself = known,
         .access = &t->run.access,
@@ -104,7 +104,8 @@ static rf_status drive(training *t, rf_error *err)
 
 static rf_status run_serve(workbench *w, rf_error *err)
 {
-    return training_conduct(w, drive, err);
+    catch_interruptions(NULL);
+    return process_accept_stop(training_conduct(w, drive, err), err);
 }
 
 const command serve_command = {

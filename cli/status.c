@@ -83,9 +83,11 @@ static void tabulate(const json_t *status)
     if (json_is_number(json_object_get(last, "train_loss")))
         console_row("training loss", "%.4f",
                     rf_json_number_at(last, "train_loss"));
-    if (json_object_get(last, "test_accuracy"))
+    if (json_is_number(json_object_get(last, "test_accuracy")))
         console_row("test accuracy", "%.2f%%",
                     100 * rf_json_number_at(last, "test_accuracy"));
+    else if (json_is_number(json_object_get(last, "test_loss")))
+        console_row("test loss", "%.4f", rf_json_number_at(last, "test_loss"));
     if (rf_json_integer_at(status, "best_round"))
         console_row("best model", "round %lld",
                     rf_json_integer_at(status, "best_round"));

@@ -129,17 +129,17 @@ rf_status workbench_hold_out(workbench *w, rf_error *err)
     return RF_OK;
 }
 
-/* A network that does not name its features takes the training set's names. */
-static rf_status name_features(workbench *w, rf_error *err)
+/* A network that lacks its features' names, or has only their hashes, takes
+ * those of the first table that is read for it. */
+static rf_status name_features(workbench *w, const rf_dataset *data,
+                               rf_error *err)
 {
-    if (w->network.features.count)
+    rf_strings *features = &w->network.features;
+    if (data->features.count == 0 ||
+        (features->count && !rf_name_is_hashed(features->items[0])))
         return RF_OK;
-    RF_TRY(rf_strings_add_all(&w->network.features, &w->train->features, err));
-    if (!rf_network_features_fit(&w->network))
-        take_note("the columns' names are too long for a model to record, so "
-                  "keep the columns in this order for eval, predict and client",
-                  w);
-    return RF_OK;
+    rf_strings_clear(features);
+    return rf_strings_add_all(features, &data->features, err);
 }
 
 rf_status workbench_read_train(workbench *w, rf_error *err)
@@ -148,7 +148,7 @@ rf_status workbench_read_train(workbench *w, rf_error *err)
     RF_TRY(open_source(w, o->data ? o->data : o->test, err));
     RF_TRY(workbench_check_reading(w, err));
     RF_TRY(read_examples(&w->train, w, RF_TRAIN_SET, err));
-    RF_TRY(name_features(w, err));
+    RF_TRY(name_features(w, w->train, err));
     return workbench_hold_out(w, err);
 }
 
@@ -173,7 +173,9 @@ rf_status workbench_read_test(workbench *w, bool required, rf_error *err)
 {
     rf_status st = read_test(w, required, err);
     rf_data_close(&w->source);
-    return st;
+    return st == RF_OK && w->test && w->options.command == SERVE
+               ? name_features(w, w->test, err)
+               : st;
 }
 
 static rf_status count_clients(workbench *w, rf_error *err)

@@ -4,7 +4,6 @@
 #include <math.h>
 
 #include "client/budget.h"
-#include "client/orders.h"
 #include "core/memory.h"
 #include "nn/pass.h"
 
@@ -47,18 +46,23 @@ rf_strings rf_arrays_features(const rf_schema *model)
     return ((const request *)model)->features;
 }
 
-rf_status rf_arrays_ask(rf_arrays *out, const rf_client_options *options,
+void rf_arrays_name_features(rf_arrays *out, rf_strings features)
+{
+    ((rf_named_arrays *)out)->features = features;
+}
+
+rf_status rf_arrays_ask(rf_named_arrays *out, const rf_config *config,
                         const rf_network *network, rf_error *err)
 {
+    const rf_client_options *o = &config->options;
     request model = {0};
     if (network)
         model = (request){rf_network_schema(network), network->features};
-    rf_arrays arrays = {0};
+    rf_named_arrays own = {.features = config->names.of[RF_FEATURES]};
     *err = RF_NO_REASON;
     RF_TRY(rf_callback_result(
-        options->data(&arrays, &model.schema, options->context, err), err));
-    RF_TRY(check_schema(&arrays.schema, err));
-    *out = arrays;
+        o->data(&own.arrays, &model.schema, o->context, err), err));
+    *out = own;
     return RF_OK;
 }
 
@@ -129,11 +133,11 @@ static rf_status relabel(rf_dataset *data, const rf_arrays *a,
 
 /* The set borrows everything but its labels and a text, and nothing writes to
  * it. */
-static rf_status wrap(rf_dataset *data, const rf_network *network,
-                      const rf_client_options *options, rf_error *err)
+static rf_status wrap(rf_dataset *data, const rf_named_arrays *own,
+                      const rf_network *network, rf_error *err)
 {
-    rf_arrays a;
-    RF_TRY(rf_arrays_ask(&a, options, network, err));
+    rf_arrays a = own->arrays;
+    RF_TRY(check_schema(&a.schema, err));
     bool is_text = rf_graph_is_text(&network->graph);
     *data = (rf_dataset){a.count,
                          extent_of(&a.schema),
@@ -144,6 +148,8 @@ static rf_status wrap(rf_dataset *data, const rf_network *network,
     if (a.count == 0)
         return rf_fail(err, RF_EDECLINED, "there are no examples");
     RF_TRY(rf_network_accepts(network, data, err));
+    RF_TRY(
+        rf_names_compare(&own->features, &network->features, RF_FEATURES, err));
     RF_TRY(check_values(&a, rf_extent_values(data->extent), err));
     if (is_text && a.bytes)
         return rf_fail(
@@ -158,25 +164,38 @@ static rf_status wrap(rf_dataset *data, const rf_network *network,
     return relabel(data, &a, &network->classes, err);
 }
 
-rf_status rf_arrays_work(rf_report *out, rf_task *task, rf_train_fn *work,
-                         const rf_config *config, rf_error *err)
+static void unwrap(rf_dataset *data)
 {
-    rf_network network = {0};
+    if (data->is_text)
+        free(data->reals);
+    free(data->labels);
+}
+
+rf_status rf_arrays_check(const rf_named_arrays *own, const rf_network *network,
+                          rf_error *err)
+{
     rf_dataset data = {0};
-    rf_status st = rf_network_read(&network, task->shard, err);
-    if (st == RF_OK)
-        st = rf_scaling_expect(&config->scaling, &network.scaling, err);
-    if (st == RF_OK)
-        st = wrap(&data, &network, &config->options, err);
-    rf_local local = {&network, {&data, NULL, data.count}};
+    rf_status st = wrap(&data, own, network, err);
+    unwrap(&data);
+    return st;
+}
+
+rf_status rf_arrays_work(rf_report *out, rf_decline *why, rf_task *task,
+                         rf_train_fn *work, const rf_named_arrays *own,
+                         const rf_network *network, const rf_config *config,
+                         rf_error *err)
+{
+    rf_dataset data = {0};
+    rf_status st = wrap(&data, own, network, err);
+    *why = st == RF_OK ? RF_DECLINE_MEMORY : RF_DECLINE_DATA;
+    rf_local local = {network, {&data, NULL, data.count}};
     if (st == RF_OK)
         st = rf_budget_fit_task(task, work == rf_train_locally, &local, config,
                                 err);
     if (st == RF_OK)
         st = work(out, task, &local, err);
-    if (data.is_text)
-        free(data.reals);
-    free(data.labels);
-    rf_network_clear(&network);
+    else if (st == RF_EINVAL)
+        st = RF_EDECLINED;
+    unwrap(&data);
     return st;
 }

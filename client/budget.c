@@ -1,15 +1,14 @@
 #include "client/budget.h"
 
-#include <string.h>
-
-#include "client/arrays.h"
-#include "client/orders.h"
 #include "core/memory.h"
 #include "nn/evaluate.h"
 
 /* For small allocations, the stack, and code that has not run yet. A class is
  * chosen with twice this, so that its tasks still fit once that has run. */
 #define MARGIN ((uint64_t)1 << 20)
+
+/* The part of the default budget that is left for the program itself. */
+#define PROGRAM_BYTES ((uint64_t)64 << 20)
 
 /* A task's labels, its part of the examples, and their order. */
 #define BYTES_PER_EXAMPLE (3 * sizeof(uint32_t))
@@ -42,20 +41,16 @@ static rf_status allowance_of(rf_allowance *out, const rf_config *config,
 /* Examples may be read again while a shard is in memory. If reading has set
  * the process's peak, that much has to fit beside one. */
 static rf_status weigh_examples(rf_allowance *out, const rf_network *network,
-                                const rf_config *config, rf_error *err)
+                                rf_data_size data, const rf_config *config,
+                                rf_error *err)
 {
-    uint64_t before = rf_process_bytes("VmHWM:");
-    rf_arrays a = {0};
-    rf_status st = rf_arrays_ask(&a, &config->options, network, err);
-    if (st != RF_OK && st != RF_EDECLINED)
-        return st;
     uint64_t reading = rf_process_bytes("VmHWM:");
     RF_TRY(allowance_of(out, config, 0, err));
     size_t text = rf_graph_is_text(&network->graph)
                       ? rf_network_input(network).width * sizeof(float)
                       : 0;
-    out->reserve += (uint64_t)a.count * (BYTES_PER_EXAMPLE + text);
-    if (config->options.budget_is_process && reading > before)
+    out->reserve += (uint64_t)data.examples * (BYTES_PER_EXAMPLE + text);
+    if (config->options.budget_is_process && reading > data.peak_before)
         out->reading = reading + 2 * MARGIN;
     return RF_OK;
 }
@@ -72,24 +67,25 @@ static void drop_classes_past(rf_outline *outline, rf_keep most)
 }
 
 rf_status rf_budget_choose_class(rf_fit *out, rf_outline *outline,
+                                 const rf_network *network, rf_data_size data,
                                  const rf_config *config, rf_error *err)
 {
     drop_classes_past(outline, config->keep);
-    bool builtin = config->options.data &&
-                   rf_model_get(outline->model, RF_KEY_ARCHITECTURE);
-    rf_network network = {0};
     rf_allowance allowance;
-    rf_status st = builtin ? rf_network_read(&network, outline->model, err)
-                           : allowance_of(&allowance, config, 0, err);
-    if (st == RF_OK && builtin)
-        st = weigh_examples(&allowance, &network, config, err);
-    if (st == RF_OK) {
-        allowance.reserve += MARGIN;
-        st = rf_capacity_choose(out, outline, builtin ? &network.graph : NULL,
-                                allowance, err);
-    }
-    rf_network_clear(&network);
-    return st;
+    RF_TRY(network ? weigh_examples(&allowance, network, data, config, err)
+                   : allowance_of(&allowance, config, 0, err));
+    allowance.reserve += MARGIN;
+    return rf_capacity_choose(out, outline, network ? &network->graph : NULL,
+                              allowance, err);
+}
+
+/* The trainer holds each value of a parcel at least twice. */
+uint64_t rf_budget_largest_parcel(const rf_config *config)
+{
+    const rf_client_options *o = &config->options;
+    return o->data && !o->budget_bytes
+               ? (RF_DEFAULT_BUDGET_BYTES - PROGRAM_BYTES) / 2
+               : UINT64_MAX;
 }
 
 static rf_status fit_evaluation(size_t *micro_batch, const rf_model *model,
@@ -116,11 +112,12 @@ static rf_status fit_evaluation(size_t *micro_batch, const rf_model *model,
 rf_status rf_budget_fit_task(rf_task *task, bool trains, const rf_local *local,
                              const rf_config *config, rf_error *err)
 {
-    if (!config->options.budget_bytes)
-        return RF_OK;
-    rf_allowance allowance;
-    RF_TRY(allowance_of(&allowance, config, rf_shard_bytes(task->shard), err));
-    allowance.reserve += local->examples.count * BYTES_PER_EXAMPLE;
+    rf_allowance allowance = {RF_DEFAULT_BUDGET_BYTES, PROGRAM_BYTES};
+    if (config->options.budget_bytes) {
+        RF_TRY(
+            allowance_of(&allowance, config, rf_shard_bytes(task->shard), err));
+        allowance.reserve += local->examples.count * BYTES_PER_EXAMPLE;
+    }
     rf_recipe *recipe = &task->recipe;
     const rf_graph *graph = &local->network->graph;
     rf_status st =

@@ -78,6 +78,7 @@ void rf_client_destroy(rf_client *client)
     rf_stash_close(&client->frozen);
     rf_identity_close(&client->identity);
     rf_http_client_destroy(client->link.http);
+    rf_names_clear(&client->names);
     rf_config_clear(&client->config);
     free(client);
 }
@@ -114,10 +115,11 @@ static rf_status ease_off(rf_client *c, unsigned repeats, rf_error *err)
 
 static rf_status be_joined(rf_client *c, pace *p, rf_error *err)
 {
-    if (c->joined)
-        return RF_OK;
-    RF_TRY(ease_off(c, p->joins++, err));
-    return rf_client_join(c, err);
+    while (!c->joined) {
+        RF_TRY(ease_off(c, p->joins++, err));
+        RF_TRY(rf_client_join(c, err));
+    }
+    return RF_OK;
 }
 
 /* Polls until there is something to do. */
@@ -162,9 +164,23 @@ static rf_status run(rf_client *c, rf_error *err)
     return rf_client_drop_work(c, err);
 }
 
+/* So that no round waits for a device that has stopped. A cancellation would
+ * end the request at once, so it is put aside meanwhile. */
+static void leave(rf_client *c)
+{
+    bool cancelled = atomic_exchange(&c->cancel, false);
+    rf_client_say_leaving(c);
+    if (cancelled)
+        c->cancel = true;
+}
+
 rf_status rf_client_run(rf_client *client, rf_error *err)
 {
-    return end_call(client, run(client, err));
+    rf_status st = run(client, err);
+    bool by_server = st == RF_ENETWORK || st == RF_EREFUSED;
+    if (st == RF_ECANCELLED || (st != RF_OK && client->joined && !by_server))
+        leave(client);
+    return end_call(client, st);
 }
 
 static rf_status fetch_model(rf_client *c, const char *path, rf_error *err)

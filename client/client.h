@@ -1,5 +1,5 @@
-/* The inside of an rf_client. client.c holds its life, talk.c its messages and
- * work.c its tasks. */
+/* The inside of an rf_client. client.c holds its life, join.c its joining,
+ * talk.c its polls and work.c its tasks. */
 #ifndef RF_CLIENT_CLIENT_H
 #define RF_CLIENT_CLIENT_H
 
@@ -12,7 +12,7 @@
 typedef struct {
     enum { RF_NEWS_NONE, RF_NEWS_DECLINE, RF_NEWS_SCORE } kind;
     uint64_t task, round;
-    rf_error reason;
+    rf_decline code;
     rf_report score;
 } rf_news;
 
@@ -26,18 +26,30 @@ struct rf_client {
 
     bool joined; /* a 401 ends that */
     rf_welcome welcome;
+    rf_names names; /* the run's, as of the last join */
     rf_news news;
     size_t micro_batch; /* of the last task, if the built-in trainer did it */
 };
 
 /* ---- Messages ------------------------------------------------------------ */
 
+/* RF_OK without `joined` means that it has to be tried again. */
 rf_status rf_client_join(rf_client *client, rf_error *err);
 
 /* Leaves `out` alone if the device has to join again. */
 rf_status rf_client_poll(rf_order *out, rf_client *client, rf_error *err);
 
+/* The last poll: when the run is over, or when the device stops before that.
+ * Each takes a few seconds at most, and the server may not hear it. */
 void rf_client_say_goodbye(rf_client *client);
+void rf_client_say_leaving(rf_client *client);
+
+rf_http_call rf_client_post(const char *path, rf_packed body, size_t limit);
+
+/* Fails, with the server's reason for refusing `what`. */
+rf_status rf_client_fail_refused(const rf_client *client,
+                                 const rf_http_answer *answer, const char *what,
+                                 rf_error *err);
 
 /* Takes a refusal of `what`: RF_OK if joining again mends it. */
 rf_status rf_client_refused(rf_client *client, const rf_http_answer *answer,

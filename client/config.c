@@ -7,7 +7,6 @@
 #include "core/file.h"
 #include "core/memory.h"
 #include "transport/http_client.h"
-#include "transport/protocol.h"
 
 #define DEFAULT_MAX_BYTES ((uint64_t)8 << 30)
 #define MAX_OPTIONS_BYTES 4096
@@ -87,9 +86,21 @@ static rf_status own_strings(rf_config *c, const rf_yaml *invite, rf_error *err)
         {&o->scaling},
         {&o->state_folder},
         {&o->model_file},
+        {&c->expiry, rf_card_get(invite, "expires")},
     };
     for (size_t i = 0; i < RF_COUNT(strings); i++)
         RF_TRY(own(c, strings[i].field, strings[i].fallback, err));
+    return RF_OK;
+}
+
+static rf_status own_names(rf_config *c, rf_error *err)
+{
+    const char *const *given[RF_NAME_KINDS] = {
+        [RF_FEATURES] = c->options.features, [RF_CLASSES] = c->options.classes};
+    c->options.features = c->options.classes = NULL;
+    for (rf_name_kind kind = 0; kind < RF_NAME_KINDS; kind++)
+        for (const char *const *name = given[kind]; name && *name; name++)
+            RF_TRY(rf_strings_add(&c->names.of[kind], *name, err));
     return RF_OK;
 }
 
@@ -127,7 +138,6 @@ static rf_status check(rf_config *c, rf_error *err)
                        "an evaluate callback needs a train callback");
     if (o->token)
         RF_TRY(rf_http_token_check(o->token, err));
-    RF_TRY(rf_name_check(o->name, err));
     return check_numbers(c, err);
 }
 
@@ -136,6 +146,7 @@ rf_status rf_config_read(rf_config *config, const rf_client_options *given,
 {
     static const char *const keys[] = {"server", "token", NULL};
     RF_TRY(take_options(&config->options, given, err));
+    RF_TRY(own_names(config, err));
     const char *path = config->options.invite_file;
     rf_yaml invite = {0};
     rf_status st = path ? rf_card_read(&invite, path, keys, err) : RF_OK;
@@ -147,5 +158,6 @@ rf_status rf_config_read(rf_config *config, const rf_client_options *given,
 
 void rf_config_clear(rf_config *config)
 {
+    rf_names_clear(&config->names);
     rf_strings_clear(&config->strings);
 }

@@ -5,11 +5,14 @@
 #include "core/keep.h"
 #include "formats/dataset.h"
 #include "formats/yaml.h"
+#include "nn/names.h"
 
 typedef struct {
     rf_client_options options; /* with the invitation's, and the defaults */
     rf_keep keep;
     rf_scaling scaling; /* unknown if any will do */
+    rf_names names;     /* the options' features and classes */
+    const char *expiry; /* of the invitation, as it states it; or NULL */
     rf_strings strings; /* what `options` points to */
 } rf_config;
 

@@ -33,6 +33,11 @@ static rf_status accept_whole(download *d, rf_error *err)
     rf_stash_label label = {d->wanted->subject, .key = d->wanted->key};
     RF_TRY(rf_parcel_length_read(&label.size, header(d, "Content-Length"),
                                  d->link->options->max_bytes, err));
+    if (label.size > d->wanted->most_bytes)
+        return rf_fail(err, RF_EDECLINED,
+                       "a download of %s does not fit in the default budget "
+                       "for memory",
+                       rf_size_describe(label.size).text);
     const char *etag = header(d, "ETag");
     if (*etag == '"' && strlen(etag) < sizeof label.etag) { /* a strong one */
         snprintf(label.etag, sizeof label.etag, "%s", etag);

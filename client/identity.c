@@ -37,6 +37,8 @@ static rf_status store(const rf_identity *id, rf_error *err)
     rf_yaml_append_scalar(&text, id->url);
     rf_text_append(&text, "\ntoken_hash: \"%s\"\ncredential: \"%s\"\n",
                    id->token_hash.text, id->credential.text);
+    if (id->pending)
+        rf_text_append(&text, "pending: true\n");
     char *card = rf_text_finish(&text);
     rf_status st = card ? rf_file_replace_private(path.text, card, err)
                         : rf_fail_nomem(err);
@@ -46,11 +48,13 @@ static rf_status store(const rf_identity *id, rf_error *err)
 
 static rf_status make(rf_identity *id, rf_error *err)
 {
+    RF_TRY(rf_name_check(id->name, err));
     if (!id->token)
         return rf_fail(err, RF_EINVAL,
                        "a token is needed, as this device has not yet joined");
     RF_TRY(rf_secret_make(&id->credential, err));
     id->token_hash = hash_of(id->token);
+    id->pending = true;
     return store(id, err);
 }
 
@@ -67,6 +71,7 @@ static rf_status adopt(rf_identity *id, const rf_yaml *card, rf_error *err)
     memcpy(id->credential.text, credential, sizeof id->credential.text);
     id->token_hash = rf_task_label_of(hash);
     id->moved = strcmp(url, id->url) != 0;
+    id->pending = rf_card_get(card, "pending") != NULL;
 
     if (strcmp(name, id->name) != 0)
         return rf_fail(err, RF_EINVAL,
@@ -131,9 +136,9 @@ rf_status rf_identity_confirm(rf_identity *identity, bool by_token,
     rf_identity next = *identity;
     if (by_token && rf_identity_has_new_token(identity))
         next.token_hash = hash_of(next.token);
-    else if (!identity->moved)
+    else if (!identity->moved && !identity->pending)
         return RF_OK;
-    next.moved = false;
+    next.moved = next.pending = false;
     RF_TRY(store(&next, err));
     *identity = next;
     return RF_OK;

@@ -12,6 +12,7 @@ typedef struct {
     rf_secret credential;
     rf_task_label token_hash; /* of the token on record */
     bool moved;               /* the URL on record is another */
+    bool pending;             /* no server has admitted the credential yet */
     int lock;
 } rf_identity;
 
@@ -23,7 +24,14 @@ void rf_identity_close(rf_identity *identity);
 
 bool rf_identity_has_new_token(const rf_identity *identity);
 
-/* After a join: records the URL, and the token if that is what was accepted. */
+/* Whether it has joined this run before, even in another process. */
+static inline bool rf_identity_has_joined(const rf_identity *identity)
+{
+    return !identity->pending && !rf_identity_has_new_token(identity);
+}
+
+/* After a join: records that, the URL, and the token if that is what was
+ * accepted. */
 rf_status rf_identity_confirm(rf_identity *identity, bool by_token,
                               rf_error *err);
 

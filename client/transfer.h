@@ -11,6 +11,7 @@ typedef struct {
     char path[64];
     uint64_t subject, key; /* as in a stash's label */
     bool changes; /* the path may lead to another parcel later, as a model's */
+    uint64_t most_bytes; /* a larger one is RF_EDECLINED, and is not fetched */
 } rf_wanted;
 
 /* Goes on from whatever the stash holds of the parcel. */

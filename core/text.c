@@ -92,12 +92,21 @@ static size_t decode_utf8(uint32_t *code, const char *text)
                                                                      : length;
 }
 
+/* Unicode's Cc and Bidi_Control, and its line and paragraph separators. */
+static bool is_control(uint32_t code)
+{
+    return code < 0x20 || (code >= 0x7F && code < 0xA0) || code == 0x61C ||
+           code == 0x200E || code == 0x200F ||
+           (code >= 0x2028 && code <= 0x202E) ||
+           (code >= 0x2066 && code <= 0x2069);
+}
+
 void rf_text_defuse(char *text)
 {
     while (*text) {
         uint32_t code;
         size_t length = decode_utf8(&code, text);
-        if (length == 0 || code < 0x20 || (code >= 0x7F && code < 0xA0))
+        if (length == 0 || is_control(code))
             *text++ = '?';
         else
             text += length;

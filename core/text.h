@@ -25,8 +25,8 @@ char *rf_text_finish(rf_text *text);
 /* A new string, or NULL if memory ran out. */
 char *rf_format(const char *format, ...) RF_PRINTF(1, 2);
 
-/* Turns control characters and broken UTF-8 into '?', so that the text can
- * neither forge a log line nor drive a terminal. */
+/* Turns each byte of control characters, direction marks and broken UTF-8 into
+ * '?', so that the text cannot forge or reorder a line, or drive a terminal. */
 void rf_text_defuse(char *text);
 
 /* A line for a log or an answer, defused, and cut if it is longer. */

@@ -87,27 +87,37 @@ void rf_dataset_destroy(rf_dataset *data)
     free(data);
 }
 
+/* Compares two pointers into lists of names. */
+static int by_name(const void *a, const void *b)
+{
+    return strcmp(**(char **const *)a, **(char **const *)b);
+}
+
 static rf_status match_classes(uint32_t *places, const rf_strings *own,
                                const rf_strings *classes, rf_error *err)
 {
-    /* The lists are usually in the same order, so each search goes on from the
-     * last match. */
-    size_t at = 0;
-    for (size_t i = 0; i < own->count; i++) {
-        size_t tried = 0;
-        for (; tried < classes->count &&
-               strcmp(classes->items[at], own->items[i]) != 0;
-             tried++)
-            at = (at + 1) % classes->count;
-        if (tried == classes->count)
-            return rf_fail(err, RF_EINVAL,
-                           "the class '%s' is not among the model's %zu, which "
-                           "begin with '%s'",
-                           own->items[i], classes->count,
-                           classes->count ? classes->items[0] : "");
-        places[i] = (uint32_t)at;
+    char ***sorted = rf_malloc(classes->count, sizeof *sorted);
+    if (!sorted)
+        return rf_fail_nomem(err);
+    for (size_t i = 0; i < classes->count; i++)
+        sorted[i] = &classes->items[i];
+    qsort(sorted, classes->count, sizeof *sorted, by_name);
+    rf_status st = RF_OK;
+    for (size_t i = 0; st == RF_OK && i < own->count; i++) {
+        char **name = &own->items[i],
+             ***found = bsearch(&name, sorted, classes->count, sizeof *sorted,
+                                by_name);
+        if (found)
+            places[i] = (uint32_t)(*found - classes->items);
+        else
+            st = rf_fail(err, RF_EINVAL,
+                         "the class '%s' is not among the model's %zu, which "
+                         "begin with '%s'",
+                         *name, classes->count,
+                         classes->count ? classes->items[0] : "");
     }
-    return RF_OK;
+    free(sorted);
+    return st;
 }
 
 static bool are_places(uint32_t *places, const rf_strings *names,
@@ -175,7 +185,8 @@ rf_status rf_dataset_gather(rf_dataset **out, const rf_examples *examples,
     rf_dataset *to;
     RF_TRY(rf_dataset_create(&to, examples->count, from->extent,
                              from->bytes != NULL, err));
-    if (rf_strings_add_all(&to->classes, &from->classes, err) != RF_OK) {
+    if (rf_strings_add_all(&to->classes, &from->classes, err) != RF_OK ||
+        rf_strings_add_all(&to->features, &from->features, err) != RF_OK) {
         rf_dataset_destroy(to);
         return RF_ENOMEM;
     }

@@ -130,8 +130,8 @@ static inline size_t rf_examples_at(const rf_examples *examples, size_t i)
     return examples->indices ? examples->indices[i] : i;
 }
 
-/* A new set with copies of the examples, in their order, without their owners,
- * their families or the names of their features. */
+/* A new set with copies of the examples, in their order, without their owners
+ * or their families. */
 rf_status rf_dataset_gather(rf_dataset **out, const rf_examples *examples,
                             rf_error *err);
 

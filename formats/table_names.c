@@ -3,7 +3,15 @@
 #include <string.h>
 
 #include "core/memory.h"
+#include "core/name_hash.h"
 #include "formats/roster.h"
+
+static rf_status enter(uint32_t *place, rf_roster *roster, const char *name,
+                       rf_error *err)
+{
+    return rf_roster_enter(place, roster,
+                           rf_hashed_name_of(rf_name_hash(name)).text, err);
+}
 
 /* Adds the names, numbering those that repeat, so that each has a place of its
  * own. */
@@ -16,10 +24,10 @@ static rf_status place_names(uint32_t *places, rf_roster *all,
     rf_status st = repeats ? RF_OK : rf_fail_nomem(err);
     for (size_t i = 0; st == RF_OK && i < count; i++) {
         uint32_t at;
-        st = rf_roster_enter(&at, &own, names[i], err);
+        st = enter(&at, &own, names[i], err);
         if (st != RF_OK)
             break;
-        char *key = rf_format("%u %s", repeats[at]++, names[i]);
+        char *key = rf_format("%u %s", repeats[at]++, own.names.items[at]);
         st = key ? rf_roster_enter(&places[i], all, key, err)
                  : rf_fail_nomem(err);
         free(key);
@@ -50,11 +58,16 @@ rf_status rf_names_pair(size_t *twins, const char *const *wanted,
     return st;
 }
 
-static rf_status lacks(const rf_sheet *sheet, const char *feature,
-                       rf_error *err)
+static rf_status lacks(const rf_sheet *sheet, const rf_strings *features,
+                       size_t place, rf_error *err)
 {
-    return rf_fail(err, RF_EINVAL, "%s lacks the model's feature '%.60s'",
-                   sheet->path, feature);
+    if (rf_name_is_hashed(features->items[place]))
+        return rf_fail(err, RF_EINVAL,
+                       "%s lacks feature %zu of the model's %zu, which are the "
+                       "columns of its run's first device",
+                       sheet->path, place + 1, features->count);
+    return rf_fail(err, RF_EINVAL, "%s lacks the model's feature '%.200s'",
+                   sheet->path, features->items[place]);
 }
 
 rf_status rf_features_refuse(const rf_sheet *sheet, size_t column,
@@ -73,17 +86,21 @@ static rf_status find(bool *marks, bool *found, rf_roster *all,
 {
     uint32_t place;
     for (size_t i = 0; i < features->count; i++)
-        RF_TRY(rf_roster_enter(&place, all, features->items[i], err));
+        RF_TRY(enter(&place, all, features->items[i], err));
     size_t distinct = all->names.count;
     for (size_t i = 0; i < sheet->width; i++) {
-        RF_TRY(rf_roster_enter(&place, all, sheet->names[i], err));
+        RF_TRY(enter(&place, all, sheet->names[i], err));
         marks[i] = place < distinct;
         if (marks[i])
             found[place] = true;
     }
-    for (size_t i = 0; i < distinct; i++)
-        if (!found[i])
-            return lacks(sheet, all->names.items[i], err);
+    /* A hash tells the user little, so that waits until a column can be named
+     * in its place. */
+    for (size_t i = 0; i < features->count; i++) {
+        RF_TRY(enter(&place, all, features->items[i], err));
+        if (!found[place] && !rf_name_is_hashed(features->items[i]))
+            return lacks(sheet, features, i, err);
+    }
     return RF_OK;
 }
 
@@ -110,15 +127,17 @@ static rf_status arrange(size_t *columns, size_t count, const char **names,
         names[i] = sheet->names[columns[i]];
     RF_TRY(rf_names_pair(twins, (const char *const *)features->items,
                          features->count, names, count, err));
-    for (size_t i = 0; i < features->count; i++) {
-        if (twins[i] == SIZE_MAX)
-            return lacks(sheet, features->items[i], err);
-        names[twins[i]] = NULL;
-        twins[i] = columns[twins[i]];
-    }
+    for (size_t i = 0; i < features->count; i++)
+        if (twins[i] != SIZE_MAX)
+            names[twins[i]] = NULL;
     for (size_t i = 0; i < count; i++)
         if (names[i])
             return rf_features_refuse(sheet, columns[i], err);
+    for (size_t i = 0; i < features->count; i++) {
+        if (twins[i] == SIZE_MAX)
+            return lacks(sheet, features, i, err);
+        twins[i] = columns[twins[i]];
+    }
     memcpy(columns, twins, count * sizeof *columns);
     return RF_OK;
 }

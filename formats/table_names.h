@@ -13,8 +13,8 @@ rf_status rf_names_pair(size_t *twins, const char *const *wanted,
 /* The rest are for a sheet with a header, and the names that a model records.
  */
 
-/* Marks the columns (width) that have one of the names, and fails if a name is
- * absent. The caller frees `*marks`, even on failure. */
+/* Marks the columns (width) that have one of the names, and fails if one that
+ * is not hashed is absent. The caller frees `*marks`, even on failure. */
 rf_status rf_features_find(bool **marks, const rf_sheet *sheet,
                            const rf_strings *features, rf_error *err);
 

@@ -73,8 +73,10 @@ typedef struct {
     bool resizable; /* the callback will fit its images to the model's shape */
 } rf_arrays;
 
-/* Called before joining, when `model` is all 0, and again for each task, so
- * that new examples count. RF_EDECLINED passes a task up. */
+/* Called twice before joining, first with `model` all 0, and again for each
+ * task, so that new examples count. RF_EDECLINED says that there are no usable
+ * examples for now. Arrays that do not fit the model count as that too, once
+ * the device has joined. */
 typedef rf_status rf_data_fn(rf_arrays *out, const rf_schema *model,
                              void *context, rf_error *err);
 
@@ -149,12 +151,12 @@ RF_API bool rf_task_cancelled(const rf_task *task);
 typedef struct {
     uint64_t examples; /* the weight of the update or of the score */
     double loss;
-    double accuracy; /* from 0 to 1; only when evaluating */
+    double accuracy; /* when evaluating: from 0 to 1, or NaN for none */
 } rf_report;
 
 /* Trains a task's tensors in place, or evaluates them. RF_EDECLINED passes the
  * task up, and so does RF_ENUMERIC, which says that training diverged. Any
- * other failure ends the run. */
+ * other failure ends the run. No callback's message leaves the device. */
 typedef rf_status rf_train_fn(rf_report *out, const rf_task *task,
                               void *context, rf_error *err);
 
@@ -215,13 +217,19 @@ typedef struct {
     rf_progress_fn *progress;
     void *context; /* for every callback */
 
-    /* The most memory that the library may take; by default any. The device
-     * joins the largest class that fits, up to `keep`. Your examples and your
-     * own training code are not counted, unless the budget is the process's:
-     * then all that is resident counts, as measured before joining and before
-     * each task. */
+    /* The most memory that the library may take. The device joins the largest
+     * class that fits, up to `keep`. Your examples and your own training code
+     * are not counted, unless the budget is the process's: then all that is
+     * resident counts, as measured before joining and before each task. By
+     * default the built-in trainer declines a task that needs over 1 GiB. */
     uint64_t budget_bytes;
     bool budget_is_process;
+
+    /* The names of your inputs and of your labels, in order; each list ends
+     * with NULL. A run that has other names, or another order, is not joined.
+     * A run that has none takes these, as hashes. */
+    const char *const *features;
+    const char *const *classes;
 } rf_client_options;
 
 #define RF_CLIENT_OPTIONS_INIT    \
@@ -241,8 +249,9 @@ RF_API void rf_client_destroy(rf_client *client);
  * network and of the server. After a failure it may be called again. */
 RF_API rf_status rf_client_run(rf_client *client, rf_error *err);
 
-/* Makes the call in progress, or else the next, return RF_ECANCELLED soon. Safe
- * from any thread and from a signal handler. */
+/* Makes the call in progress, or else the next, return RF_ECANCELLED soon.
+ * rf_client_run first takes up to 2 s to tell the server that it is leaving.
+ * Safe from any thread and from a signal handler. */
 RF_API void rf_client_cancel(rf_client *client);
 
 /* Writes the best model so far, cut to this device's class, as safetensors. */

@@ -1,9 +1,6 @@
 #include "nn/network.h"
 
-#include <string.h>
-
 #include "core/memory.h"
-#include "formats/json.h"
 
 void rf_network_clear(rf_network *network)
 {
@@ -34,14 +31,6 @@ rf_status rf_network_accepts(const rf_network *network, const rf_dataset *data,
     return RF_OK;
 }
 
-bool rf_network_features_fit(const rf_network *network)
-{
-    size_t bytes = 0;
-    for (size_t i = 0; i < network->features.count; i++)
-        bytes += strlen(network->features.items[i]) + 1;
-    return bytes <= RF_MAX_FEATURE_BYTES;
-}
-
 /* Takes `value` over; NULL means that memory ran out. */
 static rf_status set_owned(rf_model *model, const char *key, char *value,
                            rf_error *err)
@@ -60,32 +49,10 @@ rf_status rf_network_record(rf_model *model, const rf_network *network,
     RF_TRY(rf_model_set(model, RF_KEY_INPUT,
                         rf_extent_describe(rf_network_input(network)).text,
                         err));
-    RF_TRY(set_owned(model, RF_KEY_CLASSES,
-                     rf_json_finish(rf_json_of_strings(&network->classes)),
-                     err));
-    if (network->features.count && rf_network_features_fit(network))
-        RF_TRY(set_owned(model, RF_KEY_FEATURES,
-                         rf_json_finish(rf_json_of_strings(&network->features)),
-                         err));
+    RF_TRY(rf_names_record(model, RF_CLASSES, &network->classes, err));
+    RF_TRY(rf_names_record(model, RF_FEATURES, &network->features, err));
     return set_owned(model, RF_KEY_SCALING,
                      rf_scaling_format(&network->scaling), err);
-}
-
-static rf_status recall_names(rf_strings *names, const char *what,
-                              const char *text, rf_error *err)
-{
-    json_t *list = rf_json_of_source(text);
-    size_t count = json_array_size(list);
-    rf_status st = RF_OK;
-    for (size_t i = 0;
-         st == RF_OK && i < count && json_is_string(json_array_get(list, i));
-         i++)
-        st = rf_strings_add(names, json_string_value(json_array_get(list, i)),
-                            err);
-    json_decref(list);
-    if (st == RF_OK && (count == 0 || names->count != count))
-        return rf_fail(err, RF_EINVAL, "the %s are not a list of names", what);
-    return st;
 }
 
 static rf_status recall(rf_network *network, const rf_model *model,
@@ -100,11 +67,8 @@ static rf_status recall(rf_network *network, const rf_model *model,
     rf_sizing sizing = {.width = 1};
     RF_TRY(
         rf_extent_parse(&sizing.input, rf_model_get(model, RF_KEY_INPUT), err));
-    RF_TRY(recall_names(&network->classes, "classes",
-                        rf_model_get(model, RF_KEY_CLASSES), err));
-    const char *features = rf_model_get(model, RF_KEY_FEATURES);
-    if (features)
-        RF_TRY(recall_names(&network->features, "features", features, err));
+    RF_TRY(rf_names_recall(&network->classes, model, RF_CLASSES, err));
+    RF_TRY(rf_names_recall(&network->features, model, RF_FEATURES, err));
     RF_TRY(rf_scaling_parse(&network->scaling,
                             rf_model_get(model, RF_KEY_SCALING), err));
     if (network->scaling.count == 0)

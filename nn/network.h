@@ -5,16 +5,12 @@
 #define RF_NN_NETWORK_H
 
 #include "nn/architecture.h"
+#include "nn/names.h"
 
 /* Metadata keys; docs/formats.md describes them. */
 #define RF_KEY_ARCHITECTURE "refract.architecture"
 #define RF_KEY_INPUT "refract.input"
-#define RF_KEY_CLASSES "refract.classes"
-#define RF_KEY_FEATURES "refract.features"
 #define RF_KEY_SCALING "refract.scaling"
-
-/* Of the features' names, and one for each. Metadata travels in every shard. */
-#define RF_MAX_FEATURE_BYTES ((size_t)32 << 10)
 
 /* Start it zeroed. */
 typedef struct {
@@ -35,9 +31,6 @@ static inline rf_extent rf_network_input(const rf_network *network)
  * classes. */
 rf_status rf_network_accepts(const rf_network *network, const rf_dataset *data,
                              rf_error *err);
-
-/* Whether the features' names are within the limit, and so get recorded. */
-bool rf_network_features_fit(const rf_network *network);
 
 /* To and from a model's metadata. After a recall the caller clears the
  * network, whatever the outcome. */

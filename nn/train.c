@@ -63,6 +63,11 @@ void rf_trainer_destroy(rf_trainer *trainer)
     free(trainer);
 }
 
+static bool is_cancelled(const rf_trainer *trainer)
+{
+    return trainer->cancel && *trainer->cancel;
+}
+
 double rf_trainer_gradient(rf_trainer *trainer, const rf_examples *batch,
                            rf_random *random)
 {
@@ -70,7 +75,8 @@ double rf_trainer_gradient(rf_trainer *trainer, const rf_examples *batch,
     rf_random *augment =
         trainer->recipe.augment == RF_AUGMENT_FLIP_CROP ? random : NULL;
     rf_score score = {0};
-    for (size_t first = 0; first < batch->count; first += pass->samples) {
+    for (size_t first = 0; first < batch->count && !is_cancelled(trainer);
+         first += pass->samples) {
         rf_batch_load(pass, batch, first, &trainer->network->scaling, augment);
         rf_pass_forward(pass);
         rf_pass_score(&score, pass, batch, first, 1 / (double)batch->count);
@@ -94,9 +100,11 @@ rf_status rf_trainer_step(double *loss, rf_trainer *trainer,
                           const rf_examples *batch, rf_random *random,
                           rf_error *err)
 {
-    if (!trainer->has_stepped)
+    if (!trainer->has_stepped && !is_cancelled(trainer))
         start_momentum(trainer);
     double mean = rf_trainer_gradient(trainer, batch, random);
+    if (is_cancelled(trainer))
+        return rf_fail(err, RF_ECANCELLED, "interrupted");
     if (!isfinite(mean) ||
         !rf_optimizer_step(&trainer->pass, trainer->shard, &trainer->recipe))
         return rf_fail(err, RF_ENUMERIC, "training diverged at a rate of %g",
@@ -113,12 +121,10 @@ typedef struct {
 
 static rf_status run_epoch(tally *so_far, rf_trainer *trainer,
                            const rf_examples *shuffled, rf_random *random,
-                           const atomic_bool *cancel, rf_error *err)
+                           rf_error *err)
 {
     for (size_t first = 0; first < shuffled->count;
          first += trainer->recipe.batch) {
-        if (cancel && *cancel)
-            return rf_fail(err, RF_ECANCELLED, "interrupted");
         rf_examples batch = {
             shuffled->data, shuffled->indices + first,
             rf_min(trainer->recipe.batch, shuffled->count - first)};
@@ -151,6 +157,7 @@ rf_status rf_train_watched(double *loss, rf_model *shard,
     RF_TRY(rf_network_accepts(network, examples->data, err));
     rf_trainer *trainer;
     RF_TRY(rf_trainer_create(&trainer, network, shard, recipe, NULL, err));
+    trainer->cancel = cancel;
     uint32_t *order = rf_malloc(examples->count, sizeof *order);
     rf_status st = order ? RF_OK : rf_fail_nomem(err);
     for (size_t i = 0; order && i < examples->count; i++)
@@ -161,7 +168,7 @@ rf_status rf_train_watched(double *loss, rf_model *shard,
         rf_random_shuffle(order, &random, examples->count);
         st = run_epoch(&so_far, trainer,
                        &(rf_examples){examples->data, order, examples->count},
-                       &random, cancel, err);
+                       &random, err);
     }
     if (st == RF_OK) {
         rf_weights_unpack(shard, trainer->program, trainer->pass.weights);

@@ -17,6 +17,7 @@ typedef struct {
     rf_pass pass;
     const rf_model *shard; /* borrowed */
     bool has_stepped;
+    const atomic_bool *cancel; /* if set, it cuts a step short */
 } rf_trainer;
 
 /* How many examples pass through the network at once. */
@@ -42,7 +43,7 @@ rf_status rf_trainer_step(double *loss, rf_trainer *trainer,
 /* Runs the recipe's epochs, each in a new order, and puts the result in
  * `shard`, whose trained values are undefined after a failure.
  * `*loss` is the mean over every example seen. `cancel`, if not NULL, is looked
- * at between steps. */
+ * at between micro-batches. */
 rf_status rf_train(double *loss, rf_model *shard, const rf_network *network,
                    const rf_examples *examples, const rf_recipe *recipe,
                    rf_random random, const atomic_bool *cancel, rf_error *err);

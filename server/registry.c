@@ -4,12 +4,21 @@
 #include <sodium.h>
 #include <stdio.h>
 #include <string.h>
-#include <time.h>
 
 #include "core/memory.h"
 
-/* The trees hold pointers to strings: a device's name or credential, or an
- * invitation of its own. */
+/* For an invitation whose record states no expiry, from when it was issued. */
+#define UNSTATED_LIFETIME_S (7 * 24 * 3600)
+
+typedef struct {
+    rf_digest digest;
+    uint64_t issued_at; /* the number of its record */
+    json_int_t expires; /* in seconds since 1970 */
+    bool states_expiry;
+} unused_invitation;
+
+/* The trees hold pointers to strings: a device's name or credential, or the
+ * digest that begins an invitation. */
 static int compare_texts(const void *a, const void *b)
 {
     return strcmp(a, b);
@@ -53,15 +62,24 @@ const rf_device *rf_registry_holder(const rf_registry *registry,
                      offsetof(rf_device, claim.credential.text));
 }
 
+static unused_invitation *find_invitation(const rf_registry *r,
+                                          const rf_digest *digest)
+{
+    return (void *)look_up(&r->invitations, digest->text);
+}
+
 bool rf_registry_invites(const rf_registry *registry,
                          const rf_digest *invitation)
 {
-    return look_up(&registry->invitations, invitation->text) != NULL;
+    const unused_invitation *found = find_invitation(registry, invitation);
+    return found && time(NULL) < found->expires;
 }
 
-rf_admission rf_registry_judge(const rf_registry *registry,
-                               const rf_claim *claim,
-                               const rf_digest *invitation)
+/* A replay must come out the same at any time, so it ignores expiry. It also
+ * keeps a past join by an invitation that states none, which was accepted
+ * whenever that had been issued. */
+static rf_admission judge(const rf_registry *registry, const rf_claim *claim,
+                          const rf_digest *invitation, bool replaying)
 {
     const rf_device *namesake = named(registry, claim->name),
                     *holder = rf_registry_holder(registry, &claim->credential);
@@ -76,10 +94,21 @@ rf_admission rf_registry_judge(const rf_registry *registry,
     }
     if (namesake && !namesake->revoked)
         return RF_NAME_TAKEN;
-    if (invitation)
-        return rf_registry_invites(registry, invitation) ? RF_ADMISSIBLE
-                                                         : RF_INVITATION_USED;
-    return namesake ? RF_REVOKED : RF_ADMISSIBLE;
+    if (!invitation)
+        return namesake ? RF_REVOKED : RF_ADMISSIBLE;
+    const unused_invitation *found = find_invitation(registry, invitation);
+    if (!found || !(replaying || rf_registry_invites(registry, invitation)))
+        return RF_INVITATION_USED;
+    bool readmits = !namesake || found->issued_at > namesake->revoked_at ||
+                    (replaying && !found->states_expiry);
+    return readmits ? RF_ADMISSIBLE : RF_REVOKED;
+}
+
+rf_admission rf_registry_judge(const rf_registry *registry,
+                               const rf_claim *claim,
+                               const rf_digest *invitation)
+{
+    return judge(registry, claim, invitation, false);
 }
 
 /* ---- Replaying ----------------------------------------------------------- */
@@ -128,11 +157,10 @@ static rf_status replay_join(rf_registry *r, const json_t *record,
         !copy_text(claim.name, sizeof claim.name, record, "name") ||
         !copy_text(claim.credential.text, sizeof claim.credential.text, record,
                    "credential") ||
-        rf_registry_judge(r, &claim, invited ? &invitation : NULL) !=
-            RF_ADMISSIBLE)
+        judge(r, &claim, invited ? &invitation : NULL, true) != RF_ADMISSIBLE)
         return RF_OK;
 
-    char *used = invited ? look_up(&r->invitations, invitation.text) : NULL;
+    unused_invitation *used = invited ? find_invitation(r, &invitation) : NULL;
     if (used)
         tdelete(used, &r->invitations, compare_texts);
     free(used);
@@ -143,7 +171,7 @@ static rf_status replay_join(rf_registry *r, const json_t *record,
     else if (!(device = add_device(r, &claim)))
         return rf_fail_nomem(err);
     device->claim = claim;
-    device->revoked = false;
+    device->revoked = device->absent = false;
     if (!tsearch(device->claim.credential.text, &r->by_credential,
                  compare_texts))
         return rf_fail_nomem(err);
@@ -153,15 +181,42 @@ static rf_status replay_join(rf_registry *r, const json_t *record,
 static rf_status replay_invite(rf_registry *r, const json_t *record,
                                rf_error *err)
 {
-    const char *digest =
-        json_string_value(json_object_get(record, "invitation"));
-    if (!digest || look_up(&r->invitations, digest))
+    const json_t *expires = json_object_get(record, "expires");
+    unused_invitation read = {
+        .issued_at = r->records,
+        .expires = json_integer_value(expires),
+        .states_expiry = expires != NULL,
+    };
+    if (!copy_text(read.digest.text, sizeof read.digest.text, record,
+                   "invitation") ||
+        find_invitation(r, &read.digest) ||
+        (!expires &&
+         __builtin_add_overflow(rf_json_integer_at(record, "time"),
+                                UNSTATED_LIFETIME_S, &read.expires)))
         return RF_OK;
-    char *copy = rf_strdup(digest);
-    if (copy && tsearch(copy, &r->invitations, compare_texts))
+    unused_invitation *kept = rf_malloc(1, sizeof *kept);
+    if (!kept)
+        return rf_fail_nomem(err);
+    *kept = read;
+    if (tsearch(kept, &r->invitations, compare_texts))
         return RF_OK;
-    free(copy);
+    free(kept);
     return rf_fail_nomem(err);
+}
+
+static rf_status replay_names(rf_registry *r, const json_t *record,
+                              rf_error *err)
+{
+    for (rf_name_kind kind = 0; kind < RF_NAME_KINDS; kind++) {
+        rf_strings *list = &r->names.of[kind];
+        const json_t *array = json_object_get(record, rf_name_kinds[kind]);
+        size_t count = list->count ? 0 : json_array_size(array);
+        for (size_t i = 0; i < count; i++) {
+            const char *name = json_string_value(json_array_get(array, i));
+            RF_TRY(rf_strings_add(list, name ? name : "", err));
+        }
+    }
+    return RF_OK;
 }
 
 static rf_status replay(const json_t *record, void *context, rf_error *err)
@@ -174,14 +229,20 @@ static rf_status replay(const json_t *record, void *context, rf_error *err)
     const char *event = json_string_value(json_object_get(record, "event"));
     const char *name = json_string_value(json_object_get(record, "name"));
     rf_device *device = name ? named(r, name) : NULL;
+    r->records++;
     if (!event)
         return RF_OK;
     if (strcmp(event, "join") == 0)
         return replay_join(r, record, err);
     if (strcmp(event, "invite") == 0)
         return replay_invite(r, record, err);
+    if (strcmp(event, "names") == 0)
+        return replay_names(r, record, err);
+    if (strcmp(event, "presence") == 0 && device)
+        device->absent = json_is_true(json_object_get(record, "absent"));
     if (strcmp(event, "revoke") == 0 && device) {
         device->revoked = true;
+        device->revoked_at = r->records;
         return tell(r, device, err);
     }
     if (strcmp(event, "leave") == 0) {
@@ -232,6 +293,7 @@ void rf_registry_close(rf_registry *registry)
     for (size_t i = 0; i < registry->count; i++)
         free(registry->devices[i]);
     free(registry->devices);
+    rf_names_clear(&registry->names);
     rf_journal_close(registry->journal);
     free(registry);
 }
@@ -244,9 +306,10 @@ static rf_status append(const rf_registry *r, const char *event,
 {
     json_t *record = json_pack("{si ss sI}", "format", RF_DEVICES_FORMAT,
                                "event", event, "time", (json_int_t)time(NULL));
+    bool durable =
+        strcmp(event, "leave") != 0 && strcmp(event, "presence") != 0;
     if (json_object_update_new(record, details) == 0)
-        return rf_journal_append(r->journal, record,
-                                 strcmp(event, "leave") != 0, err);
+        return rf_journal_append(r->journal, record, durable, err);
     json_decref(record);
     return rf_fail_nomem(err);
 }
@@ -264,10 +327,24 @@ rf_status rf_registry_join(const rf_registry *registry, const rf_claim *claim,
 }
 
 rf_status rf_registry_invite(const rf_registry *registry,
-                             const rf_digest *invitation, rf_error *err)
+                             const rf_digest *invitation, time_t expires,
+                             rf_error *err)
 {
     return append(registry, "invite",
-                  json_pack("{ss}", "invitation", invitation->text), err);
+                  json_pack("{ss sI}", "invitation", invitation->text,
+                            "expires", (json_int_t)expires),
+                  err);
+}
+
+rf_status rf_registry_name(const rf_registry *registry, rf_name_kind kind,
+                           const uint64_t *hashes, size_t count, rf_error *err)
+{
+    json_t *list = json_array();
+    for (size_t i = 0; i < count; i++)
+        list = rf_json_append(list,
+                              json_string(rf_hashed_name_of(hashes[i]).text));
+    return append(registry, "names",
+                  json_pack("{so}", rf_name_kinds[kind], list), err);
 }
 
 rf_status rf_registry_revoke(const rf_registry *registry, const char *name,
@@ -282,4 +359,11 @@ rf_status rf_registry_leave(const rf_registry *registry, const char *name,
     return append(
         registry, "leave",
         json_pack("{ss* sI}", "name", name, "round", (json_int_t)round), err);
+}
+
+rf_status rf_registry_set_absent(const rf_registry *registry, const char *name,
+                                 bool absent, rf_error *err)
+{
+    return append(registry, "presence",
+                  json_pack("{ss sb}", "name", name, "absent", absent), err);
 }

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from safetensors import safe_open
 
-from tests.support.program import attempt, metrics_of, refract, refusal
+from tests.support.program import metrics_of, refract, refusal
 from tests.support.serving import (
     lab_fixture,  # noqa: F401
     tensor_bytes,
@@ -121,13 +121,11 @@ def test_a_model_without_names_goes_by_place(tmp_path):
     assert refract("eval", run, data=named) == refract("eval", run, data=bare)
 
 
-@pytest.mark.parametrize("length", [32765, 32766])
-def test_long_names_are_not_recorded(tmp_path, length):
-    data = write(tmp_path / "a.csv", ["n" * length, "x", "label"])
-    done = attempt("simulate", data=data, out=tmp_path / "run", **RUN)
-    assert done.returncode == 0, done.stderr
-    assert ("too long" in done.stderr) == (length == 32766)
-    assert (recorded(tmp_path / "run") is None) == (length == 32766)
+def test_long_names_are_recorded(tmp_path):
+    names = ["n" * 40000, "x"]
+    data = write(tmp_path / "a.csv", [*names, "label"])
+    refract("simulate", data=data, out=tmp_path / "run", **RUN)
+    assert recorded(tmp_path / "run") == names
 
 
 @pytest.mark.parametrize("option", ["label", "owner", "ignore", "window", "stride"])

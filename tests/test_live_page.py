@@ -1,6 +1,7 @@
 """The live page, and the routes behind it."""
 
 import json
+import math
 
 import numpy as np
 import pytest
@@ -134,11 +135,11 @@ def test_the_page_follows_a_run_on_a_phone_in_the_dark(lab, browser):
         )
 
         task = odd.task()
-        odd.task(decline={"task": task.id, "reason": MARKUP})
+        odd.task(decline={"task": task.id, "code": "DATA"})
         expect(page.locator("#figures")).to_contain_text("2 of 3")
         page.click("#state-refused")
         expect(page.locator("#devices tbody tr")).to_have_count(1)
-        expect(first).to_contain_text(f"declined in round 1: {MARKUP}")
+        expect(first).to_contain_text("declined in round 1: it has no usable data")
         assert page.locator("img, b").count() == 0
 
         (record,) = metrics_of(lab.run)
@@ -158,6 +159,24 @@ def test_the_page_follows_a_run_on_a_phone_in_the_dark(lab, browser):
         expect(page.locator("#trouble")).to_contain_text("out of date")
         lab.resume(server)
         expect(page.locator("#trouble")).to_be_hidden()
+
+
+def test_the_page_shows_no_direction_mark_and_no_false_accuracy(lab, browser):
+    write_crowd(lab.run, 1)
+    registry = lab.run / "devices.jsonl"
+    registry.write_text(registry.read_text().replace("device 0", "a\\u202eb"))
+    server = lab.serve_checkpoint(clients=2, deadline="1s", holdout=0.1, stay=True)
+    (device,) = enrol(server, "c", evaluates=True)
+    device.work()
+    device.task("EVALUATE")
+    device.task(
+        "FINISHED", score={"round": 1, "examples": 4, "loss": 2.5, "accuracy": math.nan}
+    )
+    with visit(browser, server.url) as page:
+        sign_in(page, server.operator)
+        expect(page.locator("#devices")).to_contain_text("loss 2.5")
+        expect(page.locator("#devices")).to_contain_text("a???b")
+        assert "\u202e" not in page.content()
 
 
 def test_ten_thousand_devices_cost_the_page_one_screenful(lab, browser):

@@ -2,7 +2,9 @@
 
 import re
 
+import numpy as np
 import pytest
+from PIL import Image
 
 from examples import wire
 from tests.support.datasets import write_fashion
@@ -11,6 +13,14 @@ from tests.support.serving import TINY, Device, lab_fixture, turnout  # noqa: F4
 
 M = 2**20
 RESNET = {"model": "resnet18", "input": "3x32x32", "classes": 100}
+WIDE = """
+format: 1
+layers:
+  - {type: conv, name: wide, out: CHANNELS, kernel: 1}
+  - {type: relu}
+  - {type: globalpool}
+  - {type: linear, name: head, out: classes}
+"""
 MEASURABLE = pytest.mark.skipif("sanitize" in BUILD.name, reason="shadow memory")
 
 
@@ -129,3 +139,50 @@ def test_a_client_stays_inside_its_memory(lab, tmp_path_factory):
     assert turnout(lab.run) == [2, 2]
     classes = {name: x["keep"] for name, x in server.devices().items()}
     assert classes == {"small": 0.1, "large": 0.4}
+
+
+def serve_wide(lab, channels, **flags):
+    """For a 1 x 1 convolution on images of 256 x 256, and four of those."""
+    model, data = lab.folder / "wide.yaml", lab.folder / "four.npz"
+    model.write_text(WIDE.replace("CHANNELS", str(channels)))
+    np.savez(data, x=np.zeros((4, 256, 256), np.uint8), y=[0, 1, 0, 1])
+    flags |= {"input": "1x256x256", "classes": 2, "scaling": "none", "clients": 1}
+    return lab.serve(model=model, rounds=1, epochs=1, **flags), data
+
+
+def test_by_default_a_device_declines_what_needs_over_a_gibibyte(lab):
+    server, data = serve_wide(lab, 2048)
+    device = lab.client(server, data)
+    device.says("declined: this shard does not fit in 1G")
+    server.says("the task does not fit its memory")
+
+
+@MEASURABLE
+def test_by_default_a_device_shrinks_its_micro_batch_to_fit(lab):
+    server, data = serve_wide(lab, 512)
+    lab.client(server, data, under=["prlimit", f"--data={1024 * M}"]).ends()
+    assert turnout(lab.run) == [1]
+
+
+def test_a_server_cannot_enlarge_small_images_to_any_size(lab):
+    for label in "01":
+        (lab.folder / "own" / label).mkdir(parents=True)
+        for i in range(20):
+            Image.new("L", (4, 4)).save(lab.folder / "own" / label / f"{i}.png")
+    model = lab.folder / "narrow.yaml"
+    model.write_text(WIDE.replace("CHANNELS", "1"))
+    server = lab.serve(model=model, input="1x4096x4096", classes=2, scaling="none")
+    device = lab.client(server, lab.folder / "own")
+    device.says("would take 640M; a larger --memory allows that")
+    device.ends(2)
+
+
+@MEASURABLE
+def test_a_devices_own_examples_are_outside_the_default_budget(lab):
+    """Training takes 0.75 GiB, and the examples 0.3 GiB more."""
+    server, data = serve_wide(lab, 512)
+    np.savez(data, x=np.zeros((5000, 256, 256), np.uint8), y=np.arange(5000) % 2)
+    device = lab.client(server, data)
+    device.expect(lambda: "declined" in device.log or device.memory("VmRSS") > 1024 * M)
+    device.stop()
+    assert "declined" not in device.log

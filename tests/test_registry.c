@@ -55,14 +55,14 @@ static void test_an_invitation_admits_once_and_alone_readmits(void **state)
     rf_digest first = rf_digest_of("first"), second = rf_digest_of("second"),
               old = rf_digest_of("one");
     CHECK(try_join(server, "a", "one", &first) == RF_INVITATION_USED);
-    CHECK_OK(rf_registry_invite(console, &first, &err));
+    CHECK_OK(rf_registry_invite(console, &first, time(NULL) + 3600, &err));
     CHECK(try_join(server, "a", "one", &first) == RF_ADMITTED);
     CHECK(try_join(server, "b", "two", &first) == RF_INVITATION_USED);
 
     CHECK_OK(rf_registry_revoke(console, "a", &err));
     CHECK(try_join(server, "a", "one", NULL) == RF_REVOKED &&
           try_join(server, "a", "three", NULL) == RF_REVOKED);
-    CHECK_OK(rf_registry_invite(console, &second, &err));
+    CHECK_OK(rf_registry_invite(console, &second, time(NULL) + 3600, &err));
     CHECK(try_join(server, "a", "three", &second) == RF_ADMITTED);
     CHECK(server->count == 1 && !rf_registry_holder(server, &old));
     rf_registry_close(server);

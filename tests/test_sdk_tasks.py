@@ -1,20 +1,27 @@
 """A device's life, against a server that may ask for anything."""
 
+import json
+
 import numpy as np
 import pytest
 from safetensors.numpy import load_file
+from xxhash import xxh3_64_hexdigest
 
 from examples import wire
-from examples.wire import Join, Manifest, Task, Welcome
+from examples.wire import Join, Manifest, Poll, Task, Welcome
 from tests.sdk.device import (
+    ECANCELLED,
     EDECLINED,
     EINVAL,
     ENETWORK,
     ENUMERIC,
     EREFUSED,
+    finish,
     run,
+    start,
 )
 from tests.sdk.mock import (
+    FRAME,
     HANG_UP,
     ID,
     Mock,
@@ -71,15 +78,14 @@ def test_the_built_in_trainer_matches_classes_and_holds_examples_out(mock):
 
     join = Join.FromString(mock.seen["join"][0].body)
     assert join.needs_architecture and join.evaluates and join.holds_out
-    assert (join.data.channels, join.data.scaling) == (4, "0:1")
-    assert join.data.classes == ["c", "a", "b"]
+    assert join.data == Join(data={"scaling": "0:1"}).data
     manifest, values = wire.unpack(mock.update, ID)
     assert list(values) == ["head.bias", "head.weight"]
     assert list(values["head.weight"].reshape(3, 4).argmax(0)[:3]) == [2, 0, 1]
     held_out = mock.polls()[-2].score.examples
     assert 0 < held_out < 45 and manifest.examples + held_out == 90
     assert f"stage 2 of round 1 done: {2 * manifest.examples}" in out
-    assert out.count("data for 0 classes") == 1 and out.count("data for 3") == 2
+    assert out.count("data for 0 classes") == 1 and out.count("data for 3") == 3
 
 
 @pytest.mark.parametrize("how", ["model_file", "fetch"])
@@ -103,24 +109,57 @@ def test_no_model_is_an_error_and_a_foreign_one_cannot_predict(mock, tmp_path):
     assert "no architecture" in run(mock, EINVAL, model_file=path, predict=path)
 
 
+FLAWS = [
+    ("nan", "example 7"),
+    ("label", "label 3"),
+    ("class", "class 'z'"),
+    ("shape", "2x1x1, but the model takes 4x1x1"),
+]
+
+
 @pytest.mark.parametrize(
-    ("options", "reason"),
+    ("options", "reason", "code"),
     [
-        ({"status": EDECLINED}, "the battery?is low"),
-        ({"status": ENUMERIC}, "the battery?is low"),
-        ({"fault": "nan"}, "training diverged"),
-        ({"loss": "inf"}, "the loss is inf"),
-        ({"kind": "data", "fault": "empty"}, "no examples"),
-        ({"kind": "data"}, "the update was refused: too big (HTTP 422)"),
+        ({"status": EDECLINED}, "the battery?is low", "CALLBACK"),
+        ({"status": ENUMERIC}, "the battery?is low", "DIVERGED"),
+        ({"fault": "nan"}, "training diverged", "DIVERGED"),
+        ({"loss": "inf"}, "the loss is inf", "DIVERGED"),
+        ({"kind": "data", "fault": "empty"}, "no examples", "DATA"),
+        ({"kind": "data"}, "the update was refused: too big (HTTP 422)", "REFUSED"),
+        *[
+            ({"kind": "data", "fault": f, "sound_calls": 2}, x, "DATA")
+            for f, x in FLAWS
+        ],
     ],
 )
-def test_a_task_is_declined_with_the_reason(mock, options, reason):
+def test_a_decline_logs_the_reason_and_sends_only_a_code(mock, options, reason, code):
     mock.shard = linear()
     mock.script["put"] = [Reply(422, b"too big\n")]
     mock.script["task"] = [None, HANG_UP]
     assert reason in run(mock, **options)
-    for poll in mock.polls()[1:3]:
-        assert poll.decline.task == ID and reason in poll.decline.reason
+    assert mock.polls()[1:3] == [Poll(decline={"task": ID, "code": code})] * 2
+
+
+def test_a_shard_past_the_default_budget_is_declined_before_it_is_fetched(mock):
+    size = 2**15 * FRAME
+    mock.script["shards"] = [Reply(200, b"x", {"Content-Length": size})]
+    assert "does not fit in the default budget" in run(mock, kind="data")
+    assert mock.polls()[1] == Poll(decline={"task": ID, "code": "MEMORY"})
+
+
+def test_a_score_may_have_no_accuracy(mock):
+    mock.tasks = [EVALUATION]
+    out = run(mock, kind="train,evaluate", accuracy="nan")
+    score = mock.polls()[1].score
+    assert (score.examples, score.loss) == (7, 0.25) and np.isnan(score.accuracy)
+    assert "a loss of 0.25 on 7 held-out" in out
+
+
+def test_a_score_that_is_refused_is_withdrawn(mock):
+    mock.tasks = [EVALUATION]
+    mock.script["task"] = [None, Reply(400, b"not nan\n")]
+    assert "refused: not nan" in run(mock, kind="train,evaluate", accuracy="nan")
+    assert mock.polls()[2] == Poll(score={"round": 2})
 
 
 @pytest.mark.parametrize("options", [{}, {"kind": "train,evaluate", "accuracy": 2}])
@@ -130,19 +169,58 @@ def test_a_device_that_cannot_evaluate_scores_no_examples(mock, options):
     assert (mock.polls()[1].score.round, mock.polls()[1].score.examples) == (2, 0)
 
 
-@pytest.mark.parametrize(
-    ("options", "words"),
-    [
-        ({"fault": "nan"}, "example 7"),
-        ({"fault": "label"}, "label 3"),
-        ({"fault": "class"}, "class 'z'"),
-        ({"fault": "shape"}, "2x1x1, but the model takes 4x1x1"),
-        ({"kind": "train", "status": EINVAL}, "battery"),
-    ],
-)
-def test_bad_data_or_a_failed_callback_ends_the_run(mock, options, words):
+@pytest.mark.parametrize(("fault", "words"), FLAWS)
+def test_bad_data_stop_a_first_join_but_no_later_one(mock, tmp_path, fault, words):
+    device = {"kind": "data", "state_folder": tmp_path}
     mock.shard = linear()
-    assert words in run(mock, EINVAL, **({"kind": "data"} | options))
+    assert words in run(mock, EREFUSED, fault=fault, **device)
+    assert Join.FromString(mock.seen["join"][0].body).unfit and not mock.polls()
+    run(mock, **device)
+    mock.tasks = [training()]
+    out = run(mock, fault=fault, **device)
+    assert "warning: waiting for usable data" in out and words in out
+
+
+def test_a_failed_callback_ends_the_run_and_the_device_leaves(mock):
+    assert "battery" in run(mock, EINVAL, status=EINVAL)
+    assert mock.polls()[-1] == Poll(leaving=True)
+
+
+def test_a_cancelled_device_leaves_even_if_the_server_never_answers(mock):
+    mock.script["task"] = [mock.hold, mock.hold]
+    with start(mock) as device:
+        assert mock.held.wait(60)
+        device.terminate()
+        finish(device, ECANCELLED)
+    assert mock.polls() == [Poll(), Poll(leaving=True)]
+
+
+@pytest.mark.parametrize("kind", ["train", "data"])
+def test_named_features_must_be_the_runs_in_its_order(mock, kind):
+    mock.shard = linear(features='["w", "x", "y", "z"]')
+    mock.outlined = wire.unpack(mock.shard, ID)[0]
+    for features, words in [
+        ("wyxz", "'y' is number 2 here, but number 3 in the run"),
+        ("wxqz", "'q' is not among the run's"),
+        ("wxy", "number 4, 'z', is missing"),
+    ]:
+        assert words in run(mock, EREFUSED, kind=kind, features=features)
+    run(mock, kind=kind, features="wxyz")
+    assert mock.update
+
+
+def test_a_device_offers_hashes_and_looks_again_if_another_came_first(mock):
+    def overtake(request):
+        names = json.dumps([f"xxh3:{xxh3_64_hexdigest(x.encode())}" for x in "xw"])
+        mock.outlined = wire.unpack(linear(feature_hashes=names), ID)[0]
+        return Reply(412, b"other names\n")
+
+    mock.script["join"] = [overtake]
+    assert "'w' is number 1 here, but number 2" in run(mock, EREFUSED, features="wx")
+    offered = Join.FromString(mock.seen["join"][0].body).feature_hashes
+    assert [f"{x:016x}" for x in offered] == [
+        xxh3_64_hexdigest(x.encode()) for x in "wx"
+    ]
 
 
 def test_waits_and_unknown_or_stale_tasks_are_passed_over(mock):

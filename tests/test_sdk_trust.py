@@ -101,7 +101,7 @@ def test_plain_http_is_for_loopback_or_the_insecure(mock):
 
 def test_older_and_newer_callers_work(mock):
     assert "joined" in run(mock, grow=8)
-    assert run(mock, grow=-40) == ""  # it ends before the log callback
+    assert run(mock, grow=-56) == ""  # it ends before the log callback
 
 
 def test_an_invite_file_supplies_what_is_not_set(secure, pin, tmp_path):

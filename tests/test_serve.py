@@ -1,5 +1,6 @@
 """The rounds of `refract serve`, and the models that come of them."""
 
+import json
 import os
 import time
 
@@ -274,3 +275,24 @@ def test_an_update_may_come_in_pieces_of_which_whole_frames_are_kept(lab, piece)
         a.put(update[at : at + piece], at, len(update)).ok(202)
     a.put(update[2 * frame :], 2 * frame, len(update)).ok()
     finish(server, [a])
+
+
+def test_a_score_without_an_accuracy_is_shown_as_a_loss(lab):
+    server = lab.serve_checkpoint(clients=2, holdout=0.1, stay=True)
+    a, b = enrol(server, "ab", evaluates=True)
+    a.work()
+    b.work()
+    score = {"round": 1, "examples": 4, "loss": 2.5}
+    a.task("EVALUATE")
+    a.task("FINISHED", score=score | {"accuracy": np.nan})
+    server.kill()
+    assert json.loads((lab.run / "evaluations.jsonl").read_text())["accuracy"] is None
+
+    b.server = server = lab.resume(server, stay=True)
+    assert server.devices()["a"]["score"] == score | {"accuracy": None}
+    assert server.status()["classes"][0]["score"] == score | {"accuracy": None}
+    assert not [x for x in server.figures() if x.startswith("holdout_accuracy")]
+    for command in "status", "devices":
+        assert "loss 2.5 on 4 examples" in attempt(command, lab.run).stdout
+    b.task("FINISHED", score=score | {"accuracy": 0.75})
+    assert server.status()["classes"][0]["score"]["accuracy"] == 0.75

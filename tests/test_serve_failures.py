@@ -217,7 +217,7 @@ def test_ctrl_c_keeps_the_open_round_and_a_finished_run_resumes_to_exit_0(lab):
     a, b = enrol(server, "ab")
     a.work()
     server.stop()
-    server.ends(1)
+    server.ends()
     server = lab.resume(server)
     b.work()
     finish(server, [a, b])

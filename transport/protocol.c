@@ -28,6 +28,14 @@ bool rf_task_label_parse(uint64_t *id, const char *text)
     return true;
 }
 
+rf_shown_name rf_name_defused(const char *name)
+{
+    rf_shown_name shown;
+    snprintf(shown.text, sizeof shown.text, "%s", name);
+    rf_text_defuse(shown.text);
+    return shown;
+}
+
 rf_status rf_name_check(const char *name, rf_error *err)
 {
     size_t length = strlen(name);
@@ -35,14 +43,26 @@ rf_status rf_name_check(const char *name, rf_error *err)
         return rf_fail(err, RF_EINVAL,
                        "a device's name needs 1 to %d bytes, not %zu",
                        RF_MAX_NAME, length);
-    char defused[RF_MAX_NAME + 1];
-    memcpy(defused, name, length + 1);
-    rf_text_defuse(defused);
-    if (strcmp(defused, name) != 0)
+    if (strcmp(rf_name_defused(name).text, name) != 0)
         return rf_fail(err, RF_EINVAL,
-                       "the name '%s' is not UTF-8 without control characters",
+                       "the name '%s' is not UTF-8 without control characters "
+                       "and direction marks",
                        name);
     return RF_OK;
+}
+
+const char *rf_decline_describe(rf_decline code)
+{
+    static const char *const reasons[] = {
+        [RF_DECLINE_UNSTATED] = "it gave no reason",
+        [RF_DECLINE_DATA] = "it has no usable data",
+        [RF_DECLINE_MEMORY] = "the task does not fit its memory",
+        [RF_DECLINE_DIVERGED] = "its training diverged",
+        [RF_DECLINE_CALLBACK] = "its training code passed the task up",
+        [RF_DECLINE_REFUSED] = "its update was refused",
+    };
+    return reasons[(size_t)code < RF_COUNT(reasons) ? code
+                                                    : RF_DECLINE_UNSTATED];
 }
 
 rf_status rf_secret_make(rf_secret *out, rf_error *err)

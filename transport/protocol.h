@@ -15,6 +15,9 @@
 #define RF_MAX_POLL_BYTES ((size_t)4096)
 #define RF_MAX_POLL_MS 25000
 
+/* For strftime: how an invitation states its expiry. */
+#define RF_UTC_FORMAT "%Y-%m-%dT%H:%M:%SZ"
+
 #define RF_TYPE_PROTOBUF "application/x-protobuf"
 #define RF_TYPE_PARCEL "application/octet-stream"
 #define RF_HEADER_OFFSET "Upload-Offset"
@@ -28,6 +31,32 @@ rf_task_label rf_task_label_of(uint64_t id);
 bool rf_task_label_parse(uint64_t *id, const char *text);
 
 rf_status rf_name_check(const char *name, rf_error *err);
+
+/* A device's name as it may be shown. A run's folder can hold names with
+ * direction marks, which rf_name_check refuses. */
+typedef struct {
+    char text[RF_MAX_NAME + 1];
+} rf_shown_name;
+rf_shown_name rf_name_defused(const char *name);
+
+/* All that a device says of why it declines: Poll.Decline.Code. */
+typedef enum {
+    RF_DECLINE_UNSTATED,
+    RF_DECLINE_DATA,
+    RF_DECLINE_MEMORY,
+    RF_DECLINE_DIVERGED,
+    RF_DECLINE_CALLBACK,
+    RF_DECLINE_REFUSED,
+} rf_decline;
+
+/* A code that is unknown counts as unstated. */
+const char *rf_decline_describe(rf_decline code);
+
+/* NaN is a score without an accuracy, as of a regression. */
+static inline bool rf_accuracy_is_valid(double accuracy)
+{
+    return !(accuracy < 0 || accuracy > 1);
+}
 
 /* Credentials, tokens and invitations are all 256 random bits, in hexadecimal.
  */

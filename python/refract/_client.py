@@ -7,7 +7,7 @@ import os
 import socket
 import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -74,6 +74,16 @@ def _optional(text: StrPath | None) -> bytes | None:
     return None if text is None else encode(text)
 
 
+def _names(what: str, names: Iterable[str] | None) -> Any:
+    """A C list that ends with NULL."""
+    if names is None:
+        return None
+    if isinstance(names, str | bytes):
+        raise TypeError(f"{what} must be a list of names, not one string")
+    encoded = [encode(str(name)) for name in names]
+    return (ctypes.c_char_p * (len(encoded) + 1))(*encoded)
+
+
 class Client:
     """Takes part in a run of `refract serve`; docs/python.md has the options.
 
@@ -103,6 +113,8 @@ class Client:
         give_up: float | None = None,
         max_bytes: int | None = None,
         budget_bytes: int | None = None,
+        features: Iterable[str] | None = None,
+        classes: Iterable[str] | None = None,
         progress: Callable[[Progress], object] | None = None,
         quiet: bool = False,
     ):
@@ -146,6 +158,8 @@ class Client:
             give_up_ms=math.ceil(1000 * (give_up or 0)),
             max_bytes=max_bytes or 0,
             budget_bytes=budget_bytes or 0,
+            features=_names("features", features),
+            classes=_names("classes", classes),
         )
         self._connect_callbacks(train, evaluate)
         self._handle, err = ctypes.c_void_p(), CError()
@@ -228,6 +242,7 @@ class Client:
     def cancel(self) -> None:
         """Makes the call in progress, or else the next, raise Cancelled soon.
 
+        `run` first tells the server that the device is leaving.
         Safe from any thread, from a callback and from a signal handler.
         """
         with self._alive:

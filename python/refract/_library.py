@@ -115,6 +115,8 @@ class CClientOptions(Structure):
         ("context", c_void_p),
         ("budget_bytes", c_uint64),
         ("budget_is_process", c_bool),
+        ("features", POINTER(c_char_p)),
+        ("classes", POINTER(c_char_p)),
     )
 
 

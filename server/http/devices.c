@@ -48,11 +48,11 @@ static json_t *describe(const rf_hub *hub, size_t id, state s)
     double seen_s = presence->seen_ms
                         ? (double)(hub->now_ms - presence->seen_ms) / 1000
                         : NAN;
-    return json_pack("{ss sf ss so so sO?}", "name", claim->name, "keep",
-                     rf_keep_ratio(claim->keep), "state", state_names[s],
-                     "seen_seconds_ago", rf_json_of_real(seen_s), "score",
-                     rf_score_json(&presence->score), "refusal",
-                     presence->refusal);
+    return json_pack(
+        "{ss sf ss so so sO?}", "name", rf_name_defused(claim->name).text,
+        "keep", rf_keep_ratio(claim->keep), "state", state_names[s],
+        "seen_seconds_ago", rf_json_of_real(seen_s), "score",
+        rf_score_json(&presence->score), "refusal", presence->refusal);
 }
 
 /* The status does not tell stragglers apart. */

@@ -59,6 +59,28 @@ size_t rf_hub_awaited_seat(const rf_hub *hub, const rf_device *device)
     return awaited ? seat : RF_NO_SEAT;
 }
 
+static void tell_presence(rf_hub *hub, const rf_device *device)
+{
+    bool gone = device->revoked || hub->presences[device->id].absent;
+    rf_hub_tell(hub,
+                (rf_event){.kind = gone ? RF_EVENT_LEAVE : RF_EVENT_JOIN,
+                           .member = {device->claim.name, device->claim.keep},
+                           .client = device->id});
+}
+
+/* An update that is being checked may still count. */
+void rf_hub_dismiss(rf_hub *hub, const rf_device *device)
+{
+    size_t seat = rf_hub_awaited_seat(hub, device);
+    if (seat == RF_NO_SEAT)
+        return;
+    if (device->revoked)
+        rf_hub_decline(hub, seat, "it has been revoked");
+    else if (hub->presences[device->id].absent &&
+             hub->uploads[seat].state == RF_ARRIVING)
+        rf_hub_decline(hub, seat, "it has left");
+}
+
 rf_status rf_hub_enrol(const rf_device *device, void *context, rf_error *err)
 {
     rf_hub *hub = context;
@@ -70,22 +92,31 @@ rf_status rf_hub_enrol(const rf_device *device, void *context, rf_error *err)
         more[hub->presence_count++].seat = RF_NO_SEAT;
         hub->presences = more;
     }
-    hub->presences[device->id].absent = false;
-    rf_member member = {device->claim.name, device->claim.keep};
-    if (!device->revoked) {
-        rf_hub_tell(hub, (rf_event){.kind = RF_EVENT_JOIN,
-                                    .member = member,
-                                    .client = device->id});
-        return RF_OK;
+    rf_presence *presence = &hub->presences[device->id];
+    presence->absent = false;
+    tell_presence(hub, device);
+    if (device->revoked) {
+        presence->downloads++;
+        hub->rescan = true;
+        rf_hub_dismiss(hub, device);
+    } else if (device->absent) { /* the coordinator must know it even so */
+        presence->absent = true;
+        tell_presence(hub, device);
     }
-
-    hub->presences[device->id].downloads++;
-    hub->rescan = true;
-    size_t seat = rf_hub_awaited_seat(hub, device);
-    if (seat != RF_NO_SEAT)
-        rf_hub_decline(hub, seat, "it has been revoked");
-    rf_hub_tell(hub, (rf_event){.kind = RF_EVENT_LEAVE, .member = member});
     return RF_OK;
+}
+
+void rf_hub_set_absent(rf_hub *hub, const rf_device *device, bool absent)
+{
+    rf_presence *presence = &hub->presences[device->id];
+    if (presence->absent == absent)
+        return;
+    presence->absent = absent;
+    tell_presence(hub, device);
+    rf_error err;
+    if (rf_registry_set_absent(hub->registry, device->claim.name, absent,
+                               &err) != RF_OK)
+        RF_LOG(hub, WARNING, "%s", err.message);
 }
 
 void rf_hub_park(const rf_hub *hub, rf_wait *wait, rf_request *request,

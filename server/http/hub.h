@@ -36,7 +36,7 @@ typedef struct {
     size_t seat;          /* in the round that is in training */
     uint64_t downloads;   /* only the newest goes on */
     uint64_t seen_ms;     /* 0 if not by this process */
-    bool absent;          /* it has missed a deadline, and not been back */
+    bool absent;          /* it left or missed a deadline, and is not back */
     rf_device_score score;
     json_t *refusal; /* its latest, with the round; or NULL */
 } rf_presence;
@@ -75,7 +75,10 @@ typedef struct {
     rf_action next; /* yet to be started */
 
     rf_model *committed; /* the spool's model, whose values stay in its file */
+    rf_model *outlined;  /* its shapes and metadata, for the loop alone */
     rf_packed outline;
+    rf_names recorded_names; /* those that the model had at the start */
+    rf_names learnt_names;   /* the registry's, lent to `compute` */
     rf_spool spool;
     rf_model *frozen; /* those tensors alone, in the file that this process
                          began with */
@@ -134,6 +137,13 @@ size_t rf_hub_awaited_seat(const rf_hub *hub, const rf_device *device);
  * rf_routes_handle, the context is the hub. */
 rf_status rf_hub_enrol(const rf_device *device, void *context, rf_error *err);
 
+/* An absent device is not picked or waited for. The registry keeps that for the
+ * next server. */
+void rf_hub_set_absent(rf_hub *hub, const rf_device *device, bool absent);
+
+/* Stops waiting for the update of a device that is revoked or absent. */
+void rf_hub_dismiss(rf_hub *hub, const rf_device *device);
+
 void rf_hub_park(const rf_hub *hub, rf_wait *wait, rf_request *request,
                  size_t device);
 void rf_refuse_revoked(rf_request *request, const rf_device *device);
@@ -142,6 +152,21 @@ void rf_answer_message(rf_request *request, const ProtobufCMessage *message);
 /* These take their body over; NULL means that memory ran out. */
 void rf_answer_text(rf_request *request, const char *type, char *text);
 void rf_answer_json(rf_request *request, json_t *value);
+
+/* ---- outline.c ----------------------------------------------------------- */
+
+/* Once the model and the registry are open. */
+rf_status rf_hub_open_outline(rf_hub *hub, rf_error *err);
+
+/* Whether the Join's names are the run's, as far as both have any. */
+bool rf_hub_names_agree(const rf_hub *hub, const Rf__Pb__Join *join);
+
+/* Durably takes those of the Join's names that the run lacks. */
+rf_status rf_hub_learn_names(rf_hub *hub, const Rf__Pb__Join *join,
+                             rf_error *err);
+
+/* On `compute`: puts `learnt_names` in the model that is to be committed. */
+rf_status rf_hub_record_names(rf_hub *hub, rf_error *err);
 
 /* ---- rounds.c ------------------------------------------------------------ */
 
@@ -229,7 +254,7 @@ void rf_scores_take(rf_hub *hub, const rf_device *device,
                     rf_device_score score);
 
 /* A class's scores of the latest round that any of it has evaluated, by
- * examples. */
+ * examples. The accuracy is of those that have one, or else NaN. */
 typedef struct {
     rf_device_score score;
     size_t devices, scorers;

@@ -5,6 +5,8 @@
 #include "core/memory.h"
 #include "server/http/hub.h"
 
+#define UNFIT "its data do not fit the model"
+
 /* The largest class that fits, or 0. */
 static rf_keep class_for(const rf_fleet *fleet, rf_keep capacity)
 {
@@ -18,10 +20,8 @@ static rf_keep class_for(const rf_fleet *fleet, rf_keep capacity)
 static rf_status check_classes(const Rf__Pb__Data *data,
                                const rf_strings *classes, rf_error *err)
 {
-    if (data->n_classes > classes->count)
-        return rf_fail(err, RF_EINVAL,
-                       "its examples have %zu classes, but the model has %zu",
-                       data->n_classes, classes->count);
+    if (!data || classes->count == 0)
+        return RF_OK;
     uint32_t *places = rf_malloc(data->n_classes, sizeof *places);
     rf_status st =
         places ? rf_classes_match(places,
@@ -36,7 +36,8 @@ static rf_status check_scaling(const char *text, const rf_scaling *expected,
                                rf_error *err)
 {
     rf_scaling scaling;
-    RF_TRY(rf_scaling_parse(&scaling, text, err));
+    if (rf_scaling_parse(&scaling, text, err) != RF_OK)
+        return rf_fail(err, RF_EINVAL, "its scaling cannot be read");
     bool same = scaling.count == expected->count;
     for (size_t c = 0; same && c < scaling.count; c++)
         same = scaling.mean[c] == expected->mean[c] &&
@@ -67,13 +68,17 @@ static rf_status check_data(const Rf__Pb__Data *data,
         return rf_fail(err, RF_EINVAL,
                        "its rows have %zu values, but the model takes %s",
                        own.channels, rf_extent_describe(expected->input).text);
-    if (expected->classes->count)
-        RF_TRY(check_classes(data, expected->classes, err));
+    size_t classes = rf_max(data->n_classes, data->class_count);
+    if (expected->classes->count && classes > expected->classes->count)
+        return rf_fail(err, RF_EINVAL,
+                       "its examples have %zu classes, but the model has %zu",
+                       classes, expected->classes->count);
     return data->scaling[0] && expected->scaling.count
                ? check_scaling(data->scaling, &expected->scaling, err)
                : RF_OK;
 }
 
+/* The message is logged, so it quotes no name that the device has read. */
 static rf_status check_fit(const Rf__Pb__Join *join, const rf_hub *hub,
                            rf_error *err)
 {
@@ -83,7 +88,7 @@ static rf_status check_fit(const Rf__Pb__Join *join, const rf_hub *hub,
             err, RF_EINVAL,
             "it speaks version %u of the protocol, and this server version %d",
             (unsigned)join->version, RF_PROTOCOL_VERSION);
-    if (!class_for(s->fleet, join->keep))
+    if (!join->unfit && !class_for(s->fleet, join->keep))
         return rf_fail(
             err, RF_EINVAL, "it can hold keep %g, but the smallest class is %g",
             rf_keep_ratio(join->keep), rf_keep_ratio(rf_fleet_least(s->fleet)));
@@ -91,17 +96,28 @@ static rf_status check_fit(const Rf__Pb__Join *join, const rf_hub *hub,
         return rf_fail(err, RF_EINVAL,
                        "the server does not know its model's architecture, so "
                        "a device must bring its own training code");
-    return join->data ? check_data(join->data, &s->expected, err) : RF_OK;
+    if (join->data)
+        RF_TRY(check_data(join->data, &s->expected, err));
+    rf_extent input = s->expected.input;
+    if (join->n_feature_hashes && s->describes_itself &&
+        join->n_feature_hashes != input.channels &&
+        join->n_feature_hashes != rf_extent_values(input))
+        return rf_fail(err, RF_EINVAL,
+                       "it names %zu features, but the model takes %s",
+                       join->n_feature_hashes, rf_extent_describe(input).text);
+    return join->unfit ? rf_fail(err, RF_EINVAL, UNFIT) : RF_OK;
 }
 
-static rf_status check_form(const Rf__Pb__Join *join, rf_error *err)
+static rf_status check_form(const Rf__Pb__Join *join,
+                            const rf_registry *registry, rf_error *err)
 {
-    RF_TRY(rf_name_check(join->name, err));
+    if (!rf_registry_named(registry, join->name))
+        RF_TRY(rf_name_check(join->name, err));
     if (!rf_secret_is_valid(join->credential))
         return rf_fail(err, RF_EINVAL,
                        "a credential is %d lower-case hexadecimal digits",
                        RF_SECRET_DIGITS);
-    if (join->keep < 1 || join->keep > RF_KEEP_ALL)
+    if ((join->keep < 1 && !join->unfit) || join->keep > RF_KEEP_ALL)
         return rf_fail(err, RF_EINVAL,
                        "a keep ratio is from 1 to %u thousandths, not %u",
                        RF_KEEP_ALL, (unsigned)join->keep);
@@ -164,13 +180,22 @@ static void pronounce(const admission *a, rf_admission verdict)
                           "that credential belongs to a name other than '%s'",
                           name);
     else if (verdict == RF_REVOKED)
-        rf_request_refuse(
-            a->request, 403,
-            "the device '%s' has been revoked, and needs an invitation", name);
+        rf_request_refuse(a->request, 403,
+                          "the device '%s' has been revoked, and needs an "
+                          "invitation issued since",
+                          name);
     else if (verdict == RF_INVITATION_USED)
-        rf_request_refuse(a->request, 401, "the invitation has been used");
+        rf_request_refuse(a->request, 401,
+                          "the invitation has been used, or has expired");
     else /* another join of the same device overtook this one */
         rf_request_refuse(a->request, 503, "try again");
+}
+
+static void fail_to_record(rf_hub *hub, rf_request *request, const char *name,
+                           const rf_error *why)
+{
+    RF_LOG(hub, WARNING, "%s cannot join: %s", name, why->message);
+    rf_request_refuse(request, 503, "the server cannot record the join");
 }
 
 static rf_status record(void *context, rf_error *err)
@@ -191,16 +216,15 @@ static void recorded(void *context, rf_status st, const rf_error *why)
     if (st == RF_OK && verdict == RF_ADMITTED)
         RF_LOG(hub, INFO, "%s joined at keep %g", a->claim.name,
                rf_keep_ratio(a->claim.keep));
-    if (st == RF_OK) {
+    if (st == RF_OK)
         pronounce(a, verdict);
-    } else {
-        RF_LOG(hub, WARNING, "%s cannot join: %s", a->claim.name, why->message);
-        rf_request_refuse(a->request, 503, "the server cannot record the join");
-    }
+    else
+        fail_to_record(hub, a->request, a->claim.name, why);
     free(a);
 }
 
-static void admit(const rf_call *call, const rf_claim *claim)
+static void admit(const rf_call *call, const rf_claim *claim,
+                  const Rf__Pb__Join *join)
 {
     rf_hub *hub = call->hub;
     admission pending = {.hub = hub,
@@ -211,7 +235,8 @@ static void admit(const rf_call *call, const rf_claim *claim)
     rf_admission verdict =
         rf_registry_judge(hub->registry, claim, invitation_of(&pending));
     admission *a = NULL;
-    if (verdict != RF_ADMISSIBLE)
+    rf_error err;
+    if (verdict != RF_ADMISSIBLE && verdict != RF_ADMITTED)
         pronounce(&pending, verdict);
     else if (!rf_registry_named(hub->registry, claim->name) &&
              hub->registry->count + hub->joining >=
@@ -219,6 +244,10 @@ static void admit(const rf_call *call, const rf_claim *claim)
         rf_request_refuse(call->request, 429,
                           "the run has its limit of %zu devices",
                           hub->service->limits.devices);
+    else if (rf_hub_learn_names(hub, join, &err) != RF_OK)
+        fail_to_record(hub, call->request, claim->name, &err);
+    else if (verdict == RF_ADMITTED)
+        pronounce(&pending, verdict);
     else if (!(a = rf_malloc(1, sizeof *a)))
         rf_request_refuse(call->request, 503, "the server is out of memory");
     if (!a)
@@ -233,7 +262,7 @@ static void consider(const rf_call *call, const void *message)
 {
     const Rf__Pb__Join *join = message;
     rf_error err;
-    if (check_form(join, &err) != RF_OK) {
+    if (check_form(join, call->hub->registry, &err) != RF_OK) {
         rf_request_refuse(call->request, 400, "%s", err.message);
         return;
     }
@@ -255,8 +284,15 @@ static void consider(const rf_call *call, const void *message)
         RF_LOG(call->hub, WARNING, "%s is refused: %s", claim.name,
                err.message);
         rf_request_refuse(call->request, 422, "%s", err.message);
+    } else if (check_classes(join->data, call->hub->service->expected.classes,
+                             &err) != RF_OK) {
+        RF_LOG(call->hub, WARNING, "%s is refused: " UNFIT, claim.name);
+        rf_request_refuse(call->request, 422, "%s", err.message);
+    } else if (!rf_hub_names_agree(call->hub, join)) {
+        rf_request_refuse(call->request, 412,
+                          "the run has other names, which its outline lists");
     } else {
-        admit(call, &claim);
+        admit(call, &claim, join);
     }
 }
 

@@ -26,7 +26,7 @@ static void list_by_class(rf_text *out, const rf_hub *hub)
     declare(out, "holdout_accuracy",
             "Accuracy on the devices' held-out examples, by class.");
     for (size_t i = 0; i < fleet->count; i++)
-        if (sums[i].scorers)
+        if (!isnan(sums[i].score.report.accuracy))
             rf_text_append(out, "refract_holdout_accuracy{keep=\"%s\"} %s\n",
                            rf_decimal_of(rf_keep_ratio(fleet->keeps[i])).text,
                            rf_decimal_of(sums[i].score.report.accuracy).text);

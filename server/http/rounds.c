@@ -93,6 +93,7 @@ static rf_status commit(void *context, rf_error *err)
         rf_review_of(hub->round, &s->engine->guard, s->settings);
     if (!hub->metrics.review)
         return rf_fail_nomem(err);
+    RF_TRY(rf_hub_record_names(hub, err));
     RF_TRY(s->observer.commit(s->observer.context, &hub->metrics, err));
     rf_spool_empty(&hub->spool);
     RF_TRY(rf_rounds_open_model(hub, err));
@@ -118,12 +119,11 @@ static rf_status seat_members(rf_hub *hub, rf_error *err)
     return RF_OK;
 }
 
-static void dismiss_revoked(rf_hub *hub)
+static void dismiss_the_gone(rf_hub *hub)
 {
     const rf_round *round = hub->round;
     for (size_t seat = 0; seat < round->count; seat++)
-        if (hub->registry->devices[round->clients[seat]]->revoked)
-            rf_hub_decline(hub, seat, "it has been revoked");
+        rf_hub_dismiss(hub, hub->registry->devices[round->clients[seat]]);
 }
 
 static void warn_of_lone_members(rf_hub *hub)
@@ -173,7 +173,7 @@ static void decomposed(void *context, rf_status st, const rf_error *why)
     if (hub->service->settings->strategy == RF_COLLECTIVE &&
         !rf_settings_private(hub->service->settings))
         warn_of_lone_members(hub);
-    dismiss_revoked(hub);
+    dismiss_the_gone(hub);
 }
 
 /* A round may be tried again, so these do not wait for a fold. */
@@ -183,9 +183,10 @@ void rf_rounds_close(rf_hub *hub, rf_action action)
 {
     const rf_round *round = hub->round;
     for (size_t seat = 0; seat < round->count; seat++) {
-        rf_presence *presence = &hub->presences[round->clients[seat]];
-        presence->seat = RF_NO_SEAT;
-        presence->absent |= round->outcomes[seat] == RF_SILENT;
+        size_t id = round->clients[seat];
+        hub->presences[id].seat = RF_NO_SEAT;
+        if (round->outcomes[seat] == RF_SILENT)
+            rf_hub_set_absent(hub, hub->registry->devices[id], true);
         if (LOGGED_AT_CLOSE >> round->outcomes[seat] & 1)
             RF_LOG(hub, WARNING, "round %" PRIu64 " leaves out %s: %s",
                    round->number, round->members[seat].name,
@@ -233,6 +234,8 @@ static rf_status note_refusals(rf_hub *hub, const json_t *review,
         json_decref(*latest);
         *latest = rf_json_set(json_copy(entry), "round",
                               json_integer((json_int_t)round));
+        *latest = rf_json_set(*latest, "client",
+                              json_string(rf_name_defused(name).text));
         if (!*latest)
             return rf_fail_nomem(err);
     }
@@ -284,6 +287,7 @@ void rf_rounds_advance(rf_hub *hub)
         return;
     if (hub->next == RF_ACTION_DECOMPOSE)
         hub->opened_ms = hub->now_ms;
+    hub->learnt_names = hub->registry->names;
     hub->chore = chores[hub->next];
     hub->chore.context = hub;
     hub->next = RF_ACTION_NONE;
@@ -396,6 +400,6 @@ rf_status rf_rounds_recover(rf_hub *hub, rf_error *err)
     RF_TRY(check_spool_room(hub, err));
     RF_TRY(seat_members(hub, err));
     RF_TRY(recover_updates(hub, err));
-    dismiss_revoked(hub);
+    dismiss_the_gone(hub);
     return RF_OK;
 }

@@ -1,8 +1,15 @@
 /* What devices say of the model that they would deploy. */
 #include <inttypes.h>
 #include <math.h>
+#include <stdio.h>
 
 #include "server/http/hub.h"
+
+static double real_at(const json_t *record, const char *key)
+{
+    const json_t *value = json_object_get(record, key);
+    return json_is_number(value) ? json_number_value(value) : NAN;
+}
 
 static rf_status recall_score(const json_t *record, void *context,
                               rf_error *err)
@@ -11,13 +18,11 @@ static rf_status recall_score(const json_t *record, void *context,
     const char *name = json_string_value(json_object_get(record, "device"));
     const rf_device *device =
         name ? rf_registry_named(hub->registry, name) : NULL;
-    const json_t *loss = json_object_get(record, "loss");
     if (device)
         hub->presences[device->id].score = (rf_device_score){
             (uint64_t)rf_json_integer_at(record, "round"),
             {(uint64_t)rf_json_integer_at(record, "examples"),
-             json_is_number(loss) ? json_number_value(loss) : NAN,
-             rf_json_number_at(record, "accuracy")},
+             real_at(record, "loss"), real_at(record, "accuracy")},
         };
     return RF_OK;
 }
@@ -55,10 +60,11 @@ void rf_scores_take(rf_hub *hub, const rf_device *device, rf_device_score score)
 
     rf_error err;
     json_t *record = json_pack(
-        "{sI ss sf sI so sf}", "round", (json_int_t)score.round, "device",
+        "{sI ss sf sI so so}", "round", (json_int_t)score.round, "device",
         device->claim.name, "keep", rf_keep_ratio(device->claim.keep),
         "examples", (json_int_t)score.report.examples, "loss",
-        rf_json_of_real(score.report.loss), "accuracy", score.report.accuracy);
+        rf_json_of_real(score.report.loss), "accuracy",
+        rf_json_of_real(score.report.accuracy));
     rf_history_add_score(hub->history, record);
     if (rf_journal_append(hub->scores, record, false, &err) != RF_OK)
         RF_LOG(hub, WARNING, "%s", err.message);
@@ -68,6 +74,7 @@ rf_class_summary rf_scores_of_class(const rf_hub *hub, rf_keep keep)
 {
     rf_class_summary sum = {0};
     rf_report *total = &sum.score.report;
+    double classified = 0; /* the examples that have an accuracy */
     for (size_t i = 0; i < hub->presence_count; i++) {
         const rf_device *device = hub->registry->devices[i];
         const rf_device_score *score = &hub->presences[i].score;
@@ -76,16 +83,21 @@ rf_class_summary rf_scores_of_class(const rf_hub *hub, rf_keep keep)
         sum.devices++;
         if (score->report.examples == 0 || score->round < sum.score.round)
             continue;
-        if (score->round > sum.score.round)
+        if (score->round > sum.score.round) {
             sum = (rf_class_summary){{score->round}, sum.devices};
+            classified = 0;
+        }
         sum.scorers++;
         total->examples += score->report.examples;
         total->loss += (double)score->report.examples * score->report.loss;
+        if (isnan(score->report.accuracy))
+            continue;
+        classified += (double)score->report.examples;
         total->accuracy +=
             (double)score->report.examples * score->report.accuracy;
     }
     total->loss /= fmax(1, (double)total->examples);
-    total->accuracy /= fmax(1, (double)total->examples);
+    total->accuracy = classified > 0 ? total->accuracy / classified : NAN;
     return sum;
 }
 
@@ -93,10 +105,10 @@ json_t *rf_score_json(const rf_device_score *score)
 {
     if (score->report.examples == 0)
         return json_null();
-    return json_pack("{sI sI so sf}", "round", (json_int_t)score->round,
+    return json_pack("{sI sI so so}", "round", (json_int_t)score->round,
                      "examples", (json_int_t)score->report.examples, "loss",
                      rf_json_of_real(score->report.loss), "accuracy",
-                     score->report.accuracy);
+                     rf_json_of_real(score->report.accuracy));
 }
 
 void rf_scores_report(rf_hub *hub)
@@ -107,12 +119,18 @@ void rf_scores_report(rf_hub *hub)
     const rf_fleet *fleet = hub->service->fleet;
     for (size_t i = 0; i < fleet->count; i++) {
         rf_class_summary sum = rf_scores_of_class(hub, fleet->keeps[i]);
-        if (sum.scorers && sum.score.round == hub->reported_round)
-            RF_LOG(hub, INFO,
-                   "round %" PRIu64
-                   " on %zu of the %zu devices at keep %g: accuracy %.1f%%",
-                   sum.score.round, sum.scorers, sum.devices,
-                   rf_keep_ratio(fleet->keeps[i]),
-                   100 * sum.score.report.accuracy);
+        if (!sum.scorers || sum.score.round != hub->reported_round)
+            continue;
+        const rf_report *mean = &sum.score.report;
+        char result[48];
+        if (isnan(mean->accuracy))
+            snprintf(result, sizeof result, "loss %.4g", mean->loss);
+        else
+            snprintf(result, sizeof result, "accuracy %.1f%%",
+                     100 * mean->accuracy);
+        RF_LOG(hub, INFO,
+               "round %" PRIu64 " on %zu of the %zu devices at keep %g: %s",
+               sum.score.round, sum.scorers, sum.devices,
+               rf_keep_ratio(fleet->keeps[i]), result);
     }
 }

@@ -46,9 +46,7 @@ static rf_status open_hub(rf_hub *hub, rf_error *err)
     RF_TRY(rf_rounds_recover(hub, err));
     RF_TRY(rf_scores_open(hub, err));
     RF_TRY(rf_history_read(&hub->history, s->folder, err));
-    rf_outline outline =
-        rf_settings_outline(s->settings, s->fleet, hub->committed);
-    RF_TRY(rf_outline_pack(&hub->outline, &outline, err));
+    RF_TRY(rf_hub_open_outline(hub, err));
     hub->registry->changed = rf_hub_enrol;
     hub->registry->context = hub;
     hub->needed_ms = rf_clock_ms();
@@ -80,6 +78,8 @@ static void close_hub(rf_hub *hub)
     rf_journal_close(hub->scores);
     rf_history_destroy(hub->history);
     rf_last_draw_destroy(hub->last_draw);
+    rf_model_destroy(hub->outlined);
+    rf_names_clear(&hub->recorded_names);
     free(hub->outline.bytes);
     for (size_t i = 0; i < hub->presence_count; i++)
         json_decref(hub->presences[i].refusal);

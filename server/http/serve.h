@@ -18,7 +18,7 @@ typedef struct {
 /* The examples that the model takes, as far as the server knows. */
 typedef struct {
     rf_extent input; /* or 0 */
-    const rf_strings *classes;
+    const rf_strings *classes, *features;
     rf_scaling scaling;
 } rf_expectation;
 

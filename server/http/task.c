@@ -66,11 +66,10 @@ static void take_decline(rf_hub *hub, const rf_device *device,
     if (seat == RF_NO_SEAT || decline->task != hub->spool.first_id + seat ||
         hub->uploads[seat].state != RF_ARRIVING)
         return;
-    rf_error why;
-    rf_error_set(&why, "%.300s", decline->reason);
-    RF_LOG(hub, WARNING, "round %" PRIu64 " leaves out %s, which says: %s",
-           hub->round->number, device->claim.name, why.message);
-    rf_hub_decline(hub, seat, why.message);
+    const char *why = rf_decline_describe((rf_decline)decline->code);
+    RF_LOG(hub, WARNING, "round %" PRIu64 " leaves out %s: %s",
+           hub->round->number, device->claim.name, why);
+    rf_hub_decline(hub, seat, why);
 }
 
 static void take_goodbye(rf_hub *hub, const rf_device *device)
@@ -84,14 +83,20 @@ static void take_goodbye(rf_hub *hub, const rf_device *device)
         RF_LOG(hub, WARNING, "%s", err.message);
 }
 
+static void answer_wait(const rf_hub *hub, rf_request *request)
+{
+    Rf__Pb__Task wait = RF__PB__TASK__INIT;
+    wait.rounds = hub->service->settings->rounds;
+    rf_answer_message(request, &wait.base);
+}
+
 static void take_poll(const rf_call *call, const void *message)
 {
     const Rf__Pb__Poll *poll = message;
     const Rf__Pb__Poll__Score *score = poll->score;
     rf_hub *hub = call->hub;
     const rf_device *device = call->device;
-    if (score && score->examples &&
-        !(score->accuracy >= 0 && score->accuracy <= 1)) {
+    if (score && score->examples && !rf_accuracy_is_valid(score->accuracy)) {
         rf_request_refuse(call->request, 400,
                           "an accuracy is from 0 to 1, not %g",
                           score->accuracy);
@@ -99,9 +104,9 @@ static void take_poll(const rf_call *call, const void *message)
     }
 
     rf_presence *presence = &hub->presences[device->id];
-    rf_error err;
-    if (presence->absent)
-        rf_hub_check(hub, rf_hub_enrol(device, hub, &err), &err);
+    if (poll->leaving && !presence->absent)
+        RF_LOG(hub, INFO, "%s has left", device->claim.name);
+    rf_hub_set_absent(hub, device, poll->leaving);
     if (poll->decline)
         take_decline(hub, device, poll->decline);
     if (score)
@@ -112,10 +117,13 @@ static void take_poll(const rf_call *call, const void *message)
     if (poll->goodbye)
         take_goodbye(hub, device);
 
-    if (presence->poll.request) { /* its device is rarely still there to hear */
-        Rf__Pb__Task wait = RF__PB__TASK__INIT;
-        wait.rounds = hub->service->settings->rounds;
-        rf_answer_message(presence->poll.request, &wait.base);
+    if (presence->poll.request) /* its device is rarely still there to hear */
+        answer_wait(hub, presence->poll.request);
+    presence->poll.request = NULL;
+    if (poll->leaving) {
+        rf_hub_dismiss(hub, device);
+        answer_wait(hub, call->request);
+        return;
     }
     rf_hub_park(hub, &presence->poll, call->request, device->id);
     rf_task_offer(hub, device);

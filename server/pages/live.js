@@ -22,6 +22,9 @@ let turn = 0; // only the latest refresh may draw
 
 class Refused extends Error {}
 
+// A direction mark in a name would reorder the text around it.
+const defuse = (_, value) => (typeof value === "string" ? value.replace(/\p{Bidi_Control}/gu, "?") : value);
+
 async function ask(route, query = {}) {
   const given = Object.entries(query).filter(([, value]) => value);
   const response = await fetch(`v1/${route}?${new URLSearchParams(given)}`, {
@@ -30,7 +33,7 @@ async function ask(route, query = {}) {
   });
   if (response.status === 401) throw new Refused();
   if (!response.ok) throw new Error(await response.text());
-  return response.json();
+  return JSON.parse(await response.text(), defuse);
 }
 
 // ---- The run ----------------------------------------------------------------
@@ -41,7 +44,7 @@ function describeWait({ status, devices }) {
   const names = devices.devices.filter((x) => x.state === "straggling").map((x) => x.name);
   const named = straggling <= 3 && names.length === straggling;
   if (straggling) parts.push(`Straggling: ${named ? names.join(", ") : format.count(straggling)}.`);
-  if (absent) parts.push(`Absent since a missed deadline: ${format.count(absent)}.`);
+  if (absent) parts.push(`Absent, having left or missed a deadline: ${format.count(absent)}.`);
   if (status.deadline_seconds !== null) {
     parts.push(`The round closes in ${format.time(Math.ceil(status.deadline_seconds))} at the latest.`);
   }
@@ -103,13 +106,19 @@ function drawFilters(counts) {
   }
 }
 
+function describeScore(score) {
+  if (!score) return "";
+  if (score.accuracy !== null) return format.percent(score.accuracy);
+  return score.loss === null ? "" : `loss ${format.real(score.loss)}`;
+}
+
 function rowOf({ name, keep, state, seen_seconds_ago: seen, score, refusal }) {
   return [
     name,
     `keep ${keep}`,
     element("span", { className: ALARMING.includes(state) ? "alert" : "" }, state),
     seen === null ? "before the server started" : `${format.time(Math.round(seen))} ago`,
-    score ? format.percent(score.accuracy) : "",
+    describeScore(score),
     refusal ? `${refusal.reason} in round ${refusal.round}: ${refusal.detail}` : "",
   ];
 }

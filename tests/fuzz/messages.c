@@ -36,10 +36,12 @@ void fuzz_prepare(void)
     rf_secret secret = {""};
     memset(secret.text, 'a', RF_SECRET_DIGITS);
     Rf__Pb__Data data = {BASE(data), 1, 28, 28, 2, classes, "0.5:0.25", true};
-    Rf__Pb__Join join = {BASE(join), 1,    "pi", secret.text, 250,
-                         &data,      true, true, true};
+    Rf__Pb__Join join = {
+        BASE(join), 1,    "pi", secret.text,       250, &data, true,
+        true,       true, 2,    (uint64_t[]){5, 6}};
     Rf__Pb__Welcome welcome = {BASE(welcome), 1, 250, &data, 0.1};
-    Rf__Pb__Poll__Decline decline = {BASE(poll__decline), 7, "no data"};
+    Rf__Pb__Poll__Decline decline = {BASE(poll__decline), 7, "no data",
+                                     RF__PB__POLL__DECLINE__CODE__DATA};
     Rf__Pb__Poll__Score score = {BASE(poll__score), 3, 100, 0.7, 0.8};
     Rf__Pb__Poll poll = {BASE(poll), &decline, &score, true};
     Rf__Pb__Recipe recipe = {BASE(recipe), 2,   32,   8,  true,
@@ -124,7 +126,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     if (kind == WELCOME)
         inspect_data(((Rf__Pb__Welcome *)message)->data);
     if (kind == POLL && ((Rf__Pb__Poll *)message)->decline)
-        REQUIRE(rf_text_is_utf8(((Rf__Pb__Poll *)message)->decline->reason));
+        REQUIRE(*rf_decline_describe(
+            (rf_decline)((Rf__Pb__Poll *)message)->decline->code));
 
     rf_packed again; /* reads every field */
     REQUIRE_OK(rf_message_pack(&again, message, &err));

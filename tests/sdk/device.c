@@ -46,10 +46,13 @@ static rf_status give_data(rf_arrays *out, const rf_schema *model,
         values[i][labels[i]] = 1;
         values[i][3] = (float)i / COUNT;
     }
-    values[7][0] = has_fault("nan") ? NAN : 0;
-    labels[8] = has_fault("label") ? 3 : 2;
-    names[0] = has_fault("class") ? "z" : "c";
-    *out = (rf_arrays){{has_fault("shape") ? 2 : VALUES, 1, 1, 3, names},
+    static int calls;
+    bool flawed = ++calls > number("sound_calls", 0);
+    values[7][0] = flawed && has_fault("nan") ? NAN : 0;
+    labels[8] = flawed && has_fault("label") ? 3 : 2;
+    names[0] = flawed && has_fault("class") ? "z" : "c";
+    size_t channels = flawed && has_fault("shape") ? 2 : VALUES;
+    *out = (rf_arrays){{channels, 1, 1, 3, names},
                        has_fault("empty") ? 0 : COUNT,
                        .floats = &values[0][0],
                        .labels = labels};
@@ -106,6 +109,19 @@ static void on_signal(int number)
     rf_client_cancel(client); /* NOLINT(bugprone-signal-handler): it is safe */
 }
 
+/* Names of one letter each. */
+static const char *const *features(void)
+{
+    static char names[VALUES][2];
+    static const char *list[VALUES + 1];
+    const char *letters = text("features");
+    for (size_t i = 0; letters && letters[i] && i < VALUES; i++) {
+        names[i][0] = letters[i];
+        list[i] = names[i];
+    }
+    return letters ? list : NULL;
+}
+
 static rf_status create(rf_error *err)
 {
     const char *kind = text("kind");
@@ -134,6 +150,7 @@ static rf_status create(rf_error *err)
             .evaluate = strstr(kind, "evaluate") ? evaluate : NULL,
             .log = print_line,
             .progress = print_progress,
+            .features = features(),
         },
         (size_t)number("later", 0),
     };

@@ -9,7 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import numpy as np
 
 from examples import wire
-from examples.wire import Join, Manifest, Poll, Task, Welcome
+from examples.wire import Join, Manifest, Outline, Poll, Task, Welcome
 
 TOKEN = "7" * 64
 ID = 0xFEDCBA9876543210
@@ -116,8 +116,8 @@ class Request:
 
 
 class Mock(ThreadingHTTPServer):
-    """Routes are called join, task, shards, model, head and put. The next
-    request for one is answered by the first of `script[route]`: a Reply, a
+    """Routes are called outline, join, task, shards, model, head and put. The
+    next request for one is answered by the first of `script[route]`: a Reply, a
     function of the request, or None for the proper answer."""
 
     def __init__(self, tls=None):
@@ -128,6 +128,7 @@ class Mock(ThreadingHTTPServer):
         self.script, self.seen = defaultdict(list), defaultdict(list)
         self.peers, self.credentials = set(), set()
         self.welcome = Welcome(version=1, keep=1)
+        self.outlined = wire.unpack(linear(), ID)[0]
         self.tasks = [training()]
         self.shard = parcel([tensor("w", 200, 100)])
         self.best, self.etag = parcel([tensor("w", 200, 100)], key=0), '"1"'
@@ -149,7 +150,7 @@ class Mock(ThreadingHTTPServer):
         step = self.script[route].pop(0) if self.script[route] else None
         if isinstance(step, Reply):
             return step
-        if route != "join" and h.token not in self.credentials:
+        if route not in ("outline", "join") and h.token not in self.credentials:
             return Reply(401, b"who are you?\n")
         return (step or getattr(self, route))(request)
 
@@ -164,6 +165,11 @@ class Mock(ThreadingHTTPServer):
 
     # ---- Proper answers
 
+    def outline(self, request):
+        if request.token not in {TOKEN, *self.credentials}:
+            return Reply(401, b"the token is unknown\n")
+        return message(Outline(model=self.outlined, keeps=[1000]))
+
     def join(self, request):
         if request.token not in {TOKEN, *self.credentials}:
             return Reply(401, b"the token is unknown\n")
@@ -172,6 +178,8 @@ class Mock(ThreadingHTTPServer):
 
     def task(self, request):
         poll = Poll.FromString(request.body)
+        if poll.leaving:
+            return message(Task())
         if poll.HasField("decline") or poll.HasField("score"):
             self.tasks.pop(0)
         return message(self.tasks[0] if self.tasks else Task(kind=Task.FINISHED))

@@ -24,6 +24,7 @@ from tests.support.program import command_line, metrics_of, refract
 
 PATIENCE = 120
 TINY = {"model": "mlp", "width": 0.1, "threads": 1}
+FOR_TABLES = TINY | {"input": 4, "classes": "no,yes", "scaling": "none"}
 
 
 def until(condition):
@@ -62,6 +63,24 @@ def write_checkpoint(path):
     model = {k: random.random(shape, np.float32) for k, shape in shapes.items()}
     save_file(model | {"norm.num_batches_tracked": np.array(7, np.int64)}, path)
     return path
+
+
+def write_table(path, columns="abcd", classes=("no", "yes"), rows=40):
+    """Each feature has values of its own, wherever its column stands. The file
+    changes all at once."""
+    labels = np.arange(rows) % len(classes)
+    cells = [
+        np.random.default_rng(list(name.encode())).normal(labels).round(3)
+        for name in columns
+    ]
+    table = [[*columns, "label"], *zip(*cells, np.take(classes, labels), strict=True)]
+    return replace_text(path, "".join(",".join(map(str, x)) + "\n" for x in table))
+
+
+def replace_text(path, text):
+    draft = path.with_name(".draft")
+    draft.write_text(text)
+    return draft.replace(path)
 
 
 def write_crowd(run, count):
@@ -183,10 +202,10 @@ class Server(Process):
     def devices(self):
         return {d["name"]: d for d in refract("devices", self.run)["devices"]}
 
-    def invite(self):
+    def invite(self, **flags):
         """A new invitation's file and token."""
         path = self.run.parent / f"{secrets.token_hex(4)}.invite"
-        refract("invite", self.run, out=path)
+        refract("invite", self.run, out=path, **flags)
         return path, path.read_text().split('token: "')[1].split('"')[0]
 
 
@@ -265,11 +284,11 @@ def finish(server, devices):
 
 class Proxy:
     """Cuts a connection once it has carried what `allowance` gives for it, as
-    [bytes up, bytes down]."""
+    [bytes up, bytes down]. `sent` holds all that went up."""
 
     def __init__(self, server, allowance):
         self.target, self.allowance = server.address, allowance
-        self.carried, self.cuts = [0, 0], [0, 0]
+        self.carried, self.cuts, self.sent = [0, 0], [0, 0], bytearray()
         self.listener = socket.create_server(("127.0.0.1", 0))
         self.url = f"http://127.0.0.1:{self.listener.getsockname()[1]}"
         threading.Thread(target=self.accept, daemon=True).start()
@@ -289,6 +308,8 @@ class Proxy:
                 way = ends.index(select.select(ends, [], [])[0][0])
                 if not (piece := ends[way].recv(min(left[way], 65536))):
                     return
+                if way == 0:
+                    self.sent += piece
                 ends[1 - way].sendall(piece)
                 self.carried[way] += len(piece)
                 left[way] -= len(piece)
@@ -345,7 +366,7 @@ class Lab(ExitStack):
             for i in range(count)
         ]
 
-    def proxy(self, server, allowance):
+    def proxy(self, server, allowance=lambda _: [2**62] * 2):
         return self.enter_context(closing(Proxy(server, allowance)))
 
     def simulated(self, **flags):
