@@ -223,6 +223,19 @@ static void recorded(void *context, rf_status st, const rf_error *why)
     free(a);
 }
 
+static void start_recording(const admission *pending)
+{
+    admission *a = rf_malloc(1, sizeof *a);
+    if (!a) {
+        rf_request_refuse(pending->request, 503, "the server is out of memory");
+        return;
+    }
+    *a = *pending;
+    a->chore = (rf_chore){record, recorded, a};
+    a->hub->joining++;
+    rf_worker_post(a->hub->disk, &a->chore);
+}
+
 static void admit(const rf_call *call, const rf_claim *claim,
                   const Rf__Pb__Join *join)
 {
@@ -234,28 +247,19 @@ static void admit(const rf_call *call, const rf_claim *claim,
                          .invited = call->bearer == RF_BY_INVITATION};
     rf_admission verdict =
         rf_registry_judge(hub->registry, claim, invitation_of(&pending));
-    admission *a = NULL;
+    bool accepted = verdict == RF_ADMISSIBLE || verdict == RF_ADMITTED;
     rf_error err;
-    if (verdict != RF_ADMISSIBLE && verdict != RF_ADMITTED)
-        pronounce(&pending, verdict);
-    else if (!rf_registry_named(hub->registry, claim->name) &&
-             hub->registry->count + hub->joining >=
-                 hub->service->limits.devices)
+    if (accepted && !rf_registry_named(hub->registry, claim->name) &&
+        hub->registry->count + hub->joining >= hub->service->limits.devices)
         rf_request_refuse(call->request, 429,
                           "the run has its limit of %zu devices",
                           hub->service->limits.devices);
-    else if (rf_hub_learn_names(hub, join, &err) != RF_OK)
+    else if (accepted && rf_hub_learn_names(hub, join, &err) != RF_OK)
         fail_to_record(hub, call->request, claim->name, &err);
-    else if (verdict == RF_ADMITTED)
+    else if (verdict == RF_ADMISSIBLE)
+        start_recording(&pending);
+    else
         pronounce(&pending, verdict);
-    else if (!(a = rf_malloc(1, sizeof *a)))
-        rf_request_refuse(call->request, 503, "the server is out of memory");
-    if (!a)
-        return;
-    *a = pending;
-    a->chore = (rf_chore){record, recorded, a};
-    hub->joining++;
-    rf_worker_post(hub->disk, &a->chore);
 }
 
 static void consider(const rf_call *call, const void *message)
