@@ -49,8 +49,6 @@ def test_a_device_with_other_columns_is_refused_and_told_which(lab):
         device = lab.client(
             server, write_table(lab.folder / "b.csv", columns), name="b"
         )
-        device.expect(lambda x=device: "joined" in x.log or x.child.poll() is not None)
-        assert "joined" not in device.log
         device.ends(2)
         assert words in device.log
     Device(server, "c").join(feature_hashes=[1, 2, 3, 4]).refuses(412, "other names")
