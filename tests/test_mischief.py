@@ -131,7 +131,7 @@ def test_each_kind_of_refusal_is_recorded_with_its_cause(lab):
     values["norm.weight"][0] = math.nan
     garbles.put(wire.pack(manifest, values, garbles.id)).refuses(422)
     idles.work(examples=0)
-    quits.task("FINISHED", decline={"task": quits.id, "reason": "flat\nbattery"})
+    quits.task("FINISHED", decline={"task": quits.id, "code": "DATA"})
     found = [(x["client"], x["reason"]) for x in refusals(lab.run)]
     assert found == [
         ("b", "declined"),
@@ -140,7 +140,7 @@ def test_each_kind_of_refusal_is_recorded_with_its_cause(lab):
         ("e", "late"),
     ]
     details = [x["detail"] for x in refusals(lab.run)]
-    assert details[0] == "flat?battery" and "norm.weight" in details[1]
+    assert details[0] == "it has no usable data" and "norm.weight" in details[1]
 
 
 def test_merge_clips_only_when_it_is_asked_to(tmp_path):

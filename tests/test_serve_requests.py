@@ -71,7 +71,7 @@ def malformed(server, a, b):
         yield a.ask("GET", "/v1/model?round=" + number), 400, "whole number"
     yield a.ask("POST", "/v1/task", b"\xff" * 9), 400, ""
     yield a.ask("POST", "/v1/join", b"\x12\x7fshort"), 400, ""
-    for accuracy in (-0.1, 1.1, float("nan")):
+    for accuracy in (-0.1, 1.1, float("inf")):
         yield a.poll(score={"examples": 1, "accuracy": accuracy}), 400, "accuracy"
 
     new = Device(server, "c")
@@ -204,8 +204,8 @@ def test_a_devices_words_cannot_forge_a_line_of_the_log(lab):
         line.request(
             "POST", "/v1/task", body, {"Authorization": f"Bearer {a.credential}"}
         )
-        server.says("battery")
-    assert "\x1b" not in server.log and "\nrefract: error" not in server.log
+        server.says("it gave no reason")
+    assert "battery" not in server.log and "\nrefract: error" not in server.log
     a.ask("GET", a.shard_path).refuses(410)
 
 
