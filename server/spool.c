@@ -67,6 +67,16 @@ void rf_spool_file_close(rf_spool_file *file)
     free(file->path);
 }
 
+void rf_spool_discard(const rf_spool *spool, size_t seat)
+{
+    rf_path path;
+    rf_error ignored;
+    if (path_of(&path, spool, seat, RF_SPOOL_PART, &ignored) == RF_OK)
+        unlink(path.text);
+    if (path_of(&path, spool, seat, RF_SPOOL_UPDATE, &ignored) == RF_OK)
+        unlink(path.text);
+}
+
 static rf_status promote(const rf_spool_file *part, const rf_spool *spool,
                          size_t seat, rf_error *err)
 {
@@ -90,7 +100,7 @@ rf_status rf_spool_accept(rf_report *out, const rf_spool *spool, size_t seat,
     if (st == RF_OK && promote(&part, spool, seat, err) != RF_OK)
         st = RF_EIO;
     if (st != RF_OK) /* after a failed sync, what the disk holds is unknown */
-        unlink(part.path);
+        rf_spool_discard(spool, seat);
     rf_spool_file_close(&part);
     return st;
 }

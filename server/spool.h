@@ -4,6 +4,9 @@
  *   spool/ID.part   the frames of an upload so far, which need not be synced
  *   spool/ID        an update that is checked and synced, before its answer
  *
+ * A restart counts every update that it finds, in any order. So a class never
+ * has more updates here than the round takes of it.
+ *
  * The plan is stored, not made again, because another processor may give a
  * singular vector the other sign. */
 #ifndef RF_SERVER_SPOOL_H
@@ -23,6 +26,10 @@ typedef struct {
     uint64_t frozen; /* as rf_cargo has it */
     rf_plan *plan;   /* owned; NULL between rounds */
     uint64_t first_id;
+
+    /* By class, the updates that are being stored and have no answer yet. Only
+     * the server's loop uses it. */
+    size_t pending[RF_KEEP_ALL + 1];
 
     /* If this is set, it is asked for each layer's factors just before they are
      * written, and the plan keeps each v in the round's file alone. */
@@ -74,9 +81,13 @@ rf_status rf_spool_file_open(rf_spool_file *out, const rf_spool *spool,
 void rf_spool_file_close(rf_spool_file *file);
 
 /* Checks a whole part of `size` bytes, and makes it the seat's update. It is
- * RF_EINVAL, and the part is dropped, if that does not fit the task. */
+ * RF_EINVAL if that does not fit the task. Any failure discards the upload. */
 rf_status rf_spool_accept(rf_report *out, const rf_spool *spool, size_t seat,
                           uint64_t size, rf_error *err);
+
+/* Removes the seat's upload, whole or not. The next update to be accepted makes
+ * that durable. */
+void rf_spool_discard(const rf_spool *spool, size_t seat);
 
 /* What a server that starts again finds of a seat. */
 typedef struct {

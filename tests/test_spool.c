@@ -140,9 +140,9 @@ static void test_an_update_is_acknowledged_only_once_it_is_safe(void **state)
 
         rf_spooled found;
         CHECK_OK(rf_spool_inspect(&found, &s.spool, 0, &err));
-        CHECK(found.whole ? found.report.examples == 12 &&
-                                found.size == part.framed.size
-                          : struck && found.size == 0);
+        CHECK(struck ? !found.whole && found.size == 0
+                     : found.whole && found.report.examples == 12 &&
+                           found.size == part.framed.size);
         rf_spool_file_close(&part);
     }
     federation_destroy(&s.f);

@@ -1,7 +1,6 @@
 /* HEAD and PUT /v1/updates/ID */
 #include <inttypes.h>
 #include <stdio.h>
-#include <unistd.h>
 
 #include "core/memory.h"
 #include "server/http/hub.h"
@@ -46,6 +45,7 @@ typedef struct {
     rf_hub *hub;
     rf_request *request;
     size_t seat;
+    rf_keep keep;
     uint64_t first_id, length;
     rf_report report;
 } check;
@@ -56,18 +56,13 @@ static rf_status check_update(void *context, rf_error *err)
     return rf_spool_accept(&c->report, &c->hub->spool, c->seat, c->length, err);
 }
 
-/* Left in the spool, it could take an acknowledged update's place after a
- * restart. */
-static void turn_away(const check *c, const char *reason)
+static void turn_away(const check *c)
 {
-    rf_spool_file file;
-    rf_error ignored;
-    if (rf_spool_file_open(&file, &c->hub->spool, c->seat, RF_SPOOL_UPDATE,
-                           &ignored) == RF_OK) {
-        unlink(file.path);
-        rf_spool_file_close(&file);
-    }
-    rf_request_refuse(c->request, 410, "%s", reason);
+    rf_spool_discard(&c->hub->spool, c->seat);
+    rf_request_refuse(c->request, 410, "%s",
+                      rf_hub_is_training(c->hub, c->first_id)
+                          ? "the round no longer waits for that task"
+                          : "the round closed before the update was in");
 }
 
 static void conclude(const check *c, rf_status st, const rf_error *why)
@@ -107,7 +102,7 @@ static void conclude(const check *c, rf_status st, const rf_error *why)
                                 .report = c->report});
     rf_outcome outcome = round->outcomes[c->seat];
     if (outcome != RF_ACCEPTED && outcome != RF_EMPTY) {
-        turn_away(c, "the round no longer waits for that task");
+        turn_away(c);
         return;
     }
     upload->state = RF_KEPT;
@@ -121,11 +116,63 @@ static void checked(void *context, rf_status st, const rf_error *why)
 {
     check *c = context;
     c->hub->checking--;
+    c->hub->spool.pending[c->keep]--;
     if (rf_hub_is_training(c->hub, c->first_id))
         conclude(c, st, why);
     else
-        turn_away(c, "the round closed before the update was in");
+        turn_away(c);
     free(c);
+}
+
+/* How many more updates the round takes of a class. */
+static size_t vacancies(const rf_round *round, rf_keep keep)
+{
+    size_t wanted = 0, accepted = 0;
+    for (size_t seat = 0; seat < round->count; seat++)
+        if (round->members[seat].keep == keep) {
+            wanted += !round->spare[seat];
+            accepted += round->outcomes[seat] == RF_ACCEPTED;
+        }
+    return wanted - accepted;
+}
+
+static rf_status wait_in_line(void *context, rf_error *err)
+{
+    return RF_OK;
+}
+
+static void schedule(check *c);
+
+static void waited(void *context, rf_status st, const rf_error *why)
+{
+    check *c = context;
+    rf_hub *hub = c->hub;
+    hub->checking--;
+    if (st != RF_OK) {
+        rf_request_refuse(c->request, 503, "%s", why->message);
+        free(c);
+    } else if (rf_hub_is_training(hub, c->first_id) &&
+               hub->round->outcomes[c->seat] == RF_AWAITED) {
+        schedule(c);
+    } else {
+        turn_away(c);
+        free(c);
+    }
+}
+
+/* An update is stored only if the round has room for it and for all that are
+ * pending. One too many could take an acknowledged update's place after a
+ * crash, so it waits behind those in the worker's queue, and tries again. */
+static void schedule(check *c)
+{
+    rf_hub *hub = c->hub;
+    size_t *pending = &hub->spool.pending[c->keep];
+    bool has_room = *pending == 0 || *pending < vacancies(hub->round, c->keep);
+    *pending += has_room;
+    c->chore = has_room ? (rf_chore){check_update, checked, c}
+                        : (rf_chore){wait_in_line, waited, c};
+    hub->checking++;
+    rf_worker_post(hub->disk, &c->chore);
 }
 
 /* ---- Taking a piece ------------------------------------------------------ */
@@ -188,15 +235,14 @@ static void end(rf_request *request, void *context)
         rf_request_refuse(request, 503, "the server is out of memory");
         return;
     }
-    *c = (check){{check_update, checked, c},
-                 hub,
-                 request,
-                 r->seat,
-                 r->first_id,
-                 upload->length};
+    *c = (check){.hub = hub,
+                 .request = request,
+                 .seat = r->seat,
+                 .keep = hub->round->members[r->seat].keep,
+                 .first_id = r->first_id,
+                 .length = upload->length};
     upload->state = RF_CHECKING;
-    hub->checking++;
-    rf_worker_post(hub->disk, &c->chore);
+    schedule(c);
 }
 
 static void release(void *context)
