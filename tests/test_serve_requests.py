@@ -315,18 +315,6 @@ def answers(server):
         return server.ask("GET", "/healthz").ok()
 
 
-def test_connections_past_the_limit_are_closed_at_once(lab):
-    server = lab.serve_checkpoint(max_connections=3, idle_timeout="1h")
-    with ExitStack() as stack:
-        held = [stack.enter_context(server.connect()) for _ in range(4)]
-        for line in held[:3]:
-            line.request("GET", "/healthz")
-            assert line.getresponse().read() == b"ok\n"
-        held[3].connect()
-        assert is_cut(held[3].sock)
-    until(lambda: answers(server))
-
-
 def test_silent_and_trickling_connections_are_cut(lab):
     server = lab.serve_checkpoint(idle_timeout="0.5s")
     a, _ = enrol(server, "ab")

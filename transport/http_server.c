@@ -42,8 +42,17 @@ void rf_request_moved(rf_request *request, size_t bytes)
         request->expires_ms = earned_ms;
 }
 
+int rf_connection_socket(struct MHD_Connection *connection)
+{
+    return MHD_get_connection_info(connection,
+                                   MHD_CONNECTION_INFO_CONNECTION_FD)
+        ->connect_fd;
+}
+
 static void release_reader(rf_request *r)
 {
+    r->server->reserved_bytes -= r->reserved_bytes;
+    r->reserved_bytes = 0;
     rf_body_reader reader = r->reader;
     r->reader = (rf_body_reader){0};
     if (reader.release)
@@ -56,17 +65,21 @@ static void on_connection(void *context, struct MHD_Connection *connection,
     rf_http_server *server = context;
     rf_request *r = *slot;
     if (code == MHD_CONNECTION_NOTIFY_CLOSED && r) {
+        rf_peers_remove(r);
         LIST_REMOVE(r, link);
         server->connection_count--;
         free(r);
     } else if (code == MHD_CONNECTION_NOTIFY_STARTED) {
         *slot = r = rf_malloc(1, sizeof *r);
-        if (!r)
+        if (!r) { /* nothing would ever time it out */
+            shutdown(rf_connection_socket(connection), SHUT_RDWR);
             return;
+        }
         *r = (rf_request){.server = server, .connection = connection};
         renew(r);
         LIST_INSERT_HEAD(&server->connections, r, link);
         server->connection_count++;
+        rf_peers_add(r);
     }
 }
 
@@ -129,7 +142,7 @@ static enum MHD_Result on_end(rf_request *r, const char *path,
     if (r->status)
         return send_answer(r);
     release_reader(r);
-    r->parked = true;
+    r->parked = r->suspended = true;
     MHD_suspend_connection(r->connection);
     return MHD_YES;
 }
@@ -175,6 +188,8 @@ rf_status rf_http_server_create(rf_http_server **out,
     if (!server)
         return rf_fail_nomem(err);
     server->options = *options;
+    TAILQ_INIT(&server->anonymous.oldest_first);
+    TAILQ_INIT(&server->surplus.oldest_first);
     const rf_certificate *certificate = options->certificate;
     struct MHD_OptionItem tls[] = {
         {MHD_OPTION_HTTPS_MEM_CERT, 0, certificate ? certificate->chain : NULL},
@@ -205,6 +220,7 @@ static void resume_answered(rf_http_server *server)
     for (rf_request *r; (r = SLIST_FIRST(&server->answered));) {
         SLIST_REMOVE_HEAD(&server->answered, next_answered);
         MHD_resume_connection(r->connection);
+        r->suspended = false;
         server->resume_ms = server->now_ms + server->connection_count /
                                                  CONNECTIONS_PER_RESUME_MS;
     }
@@ -228,6 +244,21 @@ size_t rf_http_server_connections(const rf_http_server *server)
     return server->connection_count;
 }
 
+static bool is_full(const rf_http_server *server)
+{
+    return server->connection_count >= server->options.max_connections;
+}
+
+/* The daemon frees a slot only as it runs. The first run also takes in the
+ * tokens and the closes that have come since the last. */
+static void make_room(rf_http_server *server)
+{
+    if (is_full(server))
+        MHD_run(server->daemon);
+    if (is_full(server) && rf_peers_evict(server))
+        MHD_run(server->daemon);
+}
+
 /* Past its limit of connections, the daemon closes each new one at once. */
 static void accept_some(rf_http_server *server, int listening)
 {
@@ -242,6 +273,7 @@ static void accept_some(rf_http_server *server, int listening)
             return;
         setsockopt(fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, &(int){UNSENT_BYTES},
                    sizeof(int));
+        make_room(server);
         MHD_add_connection(server->daemon, fd, (struct sockaddr *)&peer, size);
     }
 }
@@ -254,9 +286,7 @@ static void cut_idle_connections(rf_http_server *server)
          r = LIST_NEXT(r, link)) {
         if (r->parked)
             continue;
-        int fd = MHD_get_connection_info(r->connection,
-                                         MHD_CONNECTION_INFO_CONNECTION_FD)
-                     ->connect_fd;
+        int fd = rf_connection_socket(r->connection);
         /* The daemon misses a close that comes with the last bytes it read. */
         if (server->now_ms >= r->expires_ms ||
             (!r->status &&

@@ -15,7 +15,7 @@ typedef struct rf_request rf_request;
 typedef struct {
     const rf_listener *listener;
     const rf_certificate *certificate; /* NULL for plain HTTP */
-    size_t max_connections;
+    size_t max_connections; /* see rf_request_identify for who gives way */
 
     /* A connection that is not parked is cut after this long. Each byte of a
      * body buys it one millisecond back, so a trickle cannot hold it open. */
@@ -50,6 +50,21 @@ const char *rf_request_header(const rf_request *request,
 const char *rf_request_query(const rf_request *request,
                              const char *name);        /* or NULL */
 uint64_t rf_request_length(const rf_request *request); /* of its body */
+
+#define RF_ANONYMOUS 0
+
+/* Says whose valid token the request has shown, by any number that stands for
+ * that peer. Past `most` connections, the peer loses its least recently used.
+ *
+ * A full server makes room for a new connection. It drops the oldest anonymous
+ * one, or the oldest that is not its peer's latest if there are more of those.
+ * With neither to drop, it closes the new one. A parked one is never dropped.
+ */
+void rf_request_identify(rf_request *request, size_t peer, size_t most);
+
+/* Asks to hold the whole body in memory, until its reader is released. Large
+ * bodies share a budget, and this is false if that is spent. */
+bool rf_request_reserve(rf_request *request);
 
 /* `take` gets the body in pieces, and `end` follows unless the connection is
  * cut or the request was answered first. `release` always comes last. */

@@ -14,6 +14,10 @@
 #define LARGE_BLOCK_BYTES (4 * RF_FRAME_SIZE)
 #define LARGE_BLOCKS 8
 
+/* Any connection may hold a small body in memory. Larger ones share this. */
+#define SMALL_BODY_BYTES 16384
+#define LARGE_BODIES_BYTES ((uint64_t)64 << 20)
+
 const char *rf_request_method(const rf_request *request)
 {
     return request->method;
@@ -39,6 +43,18 @@ const char *rf_request_query(const rf_request *request, const char *name)
 uint64_t rf_request_length(const rf_request *request)
 {
     return request->length;
+}
+
+bool rf_request_reserve(rf_request *request)
+{
+    rf_http_server *server = request->server;
+    if (request->length <= SMALL_BODY_BYTES)
+        return true;
+    if (request->length > LARGE_BODIES_BYTES - server->reserved_bytes)
+        return false;
+    request->reserved_bytes = request->length;
+    server->reserved_bytes += request->length;
+    return true;
 }
 
 void rf_request_receive(rf_request *request, rf_body_reader reader)

@@ -8,6 +8,9 @@
 #include "core/memory.h"
 #include "server/http/hub.h"
 
+/* A device uses one at a time. Each may hold a file open, or a body. */
+#define CONNECTIONS_PER_DEVICE 16
+
 static void route_health(const rf_call *call)
 {
     rf_request_answer(call->request, (rf_answer){200}, "ok\n", 3);
@@ -98,6 +101,20 @@ static void identify(rf_call *call)
         call->bearer = RF_BY_DEVICE;
 }
 
+/* Each device is a peer of its own. Any number of people may share a token of
+ * another kind, so together they are one peer without a limit. */
+static void identify_connection(const rf_call *call)
+{
+    const rf_device *device = call->device;
+    if (call->bearer == RF_BY_ANYONE || (device && device->revoked))
+        rf_request_identify(call->request, RF_ANONYMOUS, SIZE_MAX);
+    else if (device)
+        rf_request_identify(call->request, SIZE_MAX - device->id,
+                            CONNECTIONS_PER_DEVICE);
+    else
+        rf_request_identify(call->request, call->bearer, SIZE_MAX);
+}
+
 /* It is asked again once a body is in, as that may take a while. */
 static bool still_welcome(const rf_call *call)
 {
@@ -140,11 +157,12 @@ void rf_routes_handle(rf_request *request, void *context)
 {
     rf_hub *hub = context;
     hub->now_ms = rf_clock_ms();
+    rf_call call = {hub, request, RF_BY_ANYONE};
+    identify(&call);
+    identify_connection(&call);
     const route *r = find_route(request);
     if (!r)
         return;
-    rf_call call = {hub, request, RF_BY_ANYONE};
-    identify(&call);
     if (!(r->bearers & call.bearer)) {
         rf_request_refuse(request, 401, "%s",
                           call.bearer == RF_BY_ANYONE
@@ -205,8 +223,9 @@ void rf_call_expect(const rf_call *call, const ProtobufCMessageDescriptor *type,
                     size_t limit, rf_message_fn *then)
 {
     uint64_t length = rf_request_length(call->request);
-    letter *l =
-        length <= limit ? rf_malloc(sizeof *l + (size_t)length, 1) : NULL;
+    letter *l = length <= limit && rf_request_reserve(call->request)
+                    ? rf_malloc(sizeof *l + (size_t)length, 1)
+                    : NULL;
     if (l) {
         *l = (letter){*call, type, then};
         rf_request_receive(call->request,
