@@ -5,6 +5,7 @@
 
 #include "core/memory.h"
 #include "core/random.h"
+#include "formats/sum_tree.h"
 
 struct rf_partition {
     const rf_dataset *data;
@@ -64,6 +65,11 @@ typedef struct {
 
 #define FAMILIES (UINT8_MAX + 1)
 
+/* A running sum of RF_MAX_CLASSES weights is off by at most 2^16 * 2^-53 of
+ * their total, and the tree by far less. Nearer than this to the border between
+ * two classes, the sums decide. */
+#define ROUNDING_MARGIN 0x1p-33
+
 static double log_sum(double a, double b)
 {
     return fmax(a, b) + log1p(exp(-fabs(a - b)));
@@ -101,9 +107,12 @@ static void accumulate(class_pool *pools, size_t classes,
     }
 }
 
-static class_pool *pick(class_pool *pools, size_t classes, rf_random *random)
+/* The class at `quantile` of the accumulated weights. This defines the split
+ * that a seed gives, which stored runs resume on. */
+static size_t search_sums(const class_pool *pools, size_t classes,
+                          double quantile)
 {
-    double point = rf_random_uniform(random) * pools[classes - 1].cumulative;
+    double point = quantile * pools[classes - 1].cumulative;
     size_t low = 0, high = classes - 1;
     while (low < high) {
         size_t middle = (low + high) / 2;
@@ -112,7 +121,56 @@ static class_pool *pick(class_pool *pools, size_t classes, rf_random *random)
         else
             low = middle + 1;
     }
-    return &pools[low];
+    return low;
+}
+
+/* One client's mix of the classes that have examples left. */
+typedef struct {
+    class_pool *pools;
+    size_t classes;
+    double *log_of_family; /* NULL unless under RF_PACHINKO */
+    bool accumulated;      /* the pools' sums are up to date */
+
+    /* It finds the same class as the sums do, and needs no pass over them all
+     * when one runs out. Under RF_PACHINKO it is not used: that changes the
+     * weights of other classes too, and CIFAR-100 has few. */
+    rf_sum_tree *tree;
+} class_mix;
+
+static void draw_mix(class_mix *mix, rf_partition_scheme scheme,
+                     rf_random *random)
+{
+    for (size_t f = 0; mix->log_of_family && f < FAMILIES; f++)
+        mix->log_of_family[f] = rf_random_log_gamma(random, scheme.of_families);
+    for (size_t k = 0; k < mix->classes; k++) {
+        class_pool *pool = &mix->pools[k];
+        pool->log_weight = pool->log_within =
+            rf_random_log_gamma(random, scheme.concentration);
+        rf_sum_tree_set(mix->tree, k,
+                        pool->next < pool->end ? pool->log_weight : -INFINITY);
+    }
+    rf_sum_tree_build(mix->tree);
+    mix->accumulated = false;
+}
+
+/* Returns an unused place among the examples that are sorted by class. */
+static size_t draw_example(class_mix *mix, rf_random *random)
+{
+    double quantile = rf_random_uniform(random);
+    size_t k;
+    if (mix->log_of_family ||
+        !rf_sum_tree_find(&k, mix->tree, quantile, ROUNDING_MARGIN)) {
+        if (!mix->accumulated)
+            accumulate(mix->pools, mix->classes, mix->log_of_family);
+        mix->accumulated = true;
+        k = search_sums(mix->pools, mix->classes, quantile);
+    }
+    class_pool *pool = &mix->pools[k];
+    if (pool->next + 1 == pool->end) {
+        rf_sum_tree_remove(mix->tree, k);
+        mix->accumulated = false;
+    }
+    return pool->next++;
 }
 
 static void sort_by_class(uint32_t *sorted, class_pool *pools,
@@ -136,32 +194,26 @@ static rf_status skew(rf_partition *p, rf_partition_scheme scheme,
                       rf_random *random, rf_error *err)
 {
     size_t classes = p->data->classes.count;
-    class_pool *pools = rf_calloc(classes, sizeof *pools);
+    double families[FAMILIES];
+    class_mix mix = {.pools = rf_calloc(classes, sizeof *mix.pools),
+                     .classes = classes,
+                     .log_of_family =
+                         scheme.kind == RF_PACHINKO ? families : NULL};
     uint32_t *sorted = rf_calloc(p->training, sizeof *sorted);
-    if (!pools || !sorted) {
-        free(pools);
-        free(sorted);
-        return rf_fail_nomem(err);
+    rf_status st = mix.pools && sorted
+                       ? rf_sum_tree_create(&mix.tree, classes, err)
+                       : rf_fail_nomem(err);
+    if (st == RF_OK)
+        sort_by_class(sorted, mix.pools, p);
+    for (size_t part = 0; st == RF_OK && part < p->clients; part++) {
+        draw_mix(&mix, scheme, random);
+        for (size_t i = p->starts[part]; i < p->starts[part + 1]; i++)
+            p->order[i] = sorted[draw_example(&mix, random)];
     }
-    sort_by_class(sorted, pools, p);
-    double room[FAMILIES], *families = scheme.kind == RF_PACHINKO ? room : NULL;
-    for (size_t part = 0; part < p->clients; part++) {
-        for (size_t f = 0; families && f < FAMILIES; f++)
-            families[f] = rf_random_log_gamma(random, scheme.of_families);
-        for (size_t k = 0; k < classes; k++)
-            pools[k].log_weight = pools[k].log_within =
-                rf_random_log_gamma(random, scheme.concentration);
-        accumulate(pools, classes, families);
-        for (size_t i = p->starts[part]; i < p->starts[part + 1]; i++) {
-            class_pool *pool = pick(pools, classes, random);
-            p->order[i] = sorted[pool->next++];
-            if (pool->next == pool->end)
-                accumulate(pools, classes, families);
-        }
-    }
-    free(pools);
+    rf_sum_tree_destroy(mix.tree);
+    free(mix.pools);
     free(sorted);
-    return RF_OK;
+    return st;
 }
 
 static rf_status split_evenly(rf_partition *p, rf_partition_scheme scheme,

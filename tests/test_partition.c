@@ -1,7 +1,10 @@
+#include <dlfcn.h>
 #include <math.h>
 #include <string.h>
+#include <zlib.h>
 
 #include "formats/partition.h"
+#include "formats/sum_tree.h"
 #include "tests/support/files.h"
 
 enum { CLASSES = 10, MOST = 20000 };
@@ -135,6 +138,98 @@ static void test_seed_alone_decides_the_split(void **state)
     rf_partition_destroy(iid);
 }
 
+/* A CRC-32 of the order in which `each` examples of every class are dealt. */
+static uint32_t split_of(const char *text, size_t classes, size_t each,
+                         size_t clients)
+{
+    size_t count = classes * each;
+    rf_dataset data = {.count = count,
+                       .labels = rf_malloc(count, sizeof *data.labels),
+                       .families = rf_malloc(count, 1),
+                       .classes.count = classes};
+    CHECK(data.labels && data.families);
+    for (size_t i = 0; i < count; i++) {
+        data.labels[i] = (uint32_t)(i / each);
+        data.families[i] = (uint8_t)(i / each / 5);
+    }
+    rf_partition_scheme scheme;
+    rf_partition *p;
+    CHECK_OK(rf_partition_scheme_parse(&scheme, text, &err));
+    CHECK_OK(rf_partition_create(&p, &data, scheme, clients, 0.1, 7, &err));
+    rf_examples all = rf_partition_training(p);
+    uLong crc =
+        crc32_z(0, (const Bytef *)all.indices, all.count * sizeof *all.indices);
+    rf_partition_destroy(p);
+    free(data.labels);
+    free(data.families);
+    return (uint32_t)crc;
+}
+
+/* The checksums are those of the first release, whose runs resume on them. */
+static void test_a_seed_gives_the_split_that_it_always_has(void **state)
+{
+    static const struct {
+        const char *scheme;
+        size_t classes, each, clients;
+        uint32_t crc;
+    } cases[] = {
+        {"dirichlet:0.1", 1, 50, 3, 0xD0ED56D8},
+        {"dirichlet:0.1", 10, 6000, 100, 0x9D386A9B},
+        {"dirichlet:1e-6", 3000, 2, 20, 0xEDF05849},
+        {"dirichlet:0.001", 3000, 1, 7, 0x354456AE},
+        {"dirichlet:1e6", 1025, 3, 50, 0x48BCE641},
+        {"pachinko:0.1:10", 100, 50, 50, 0x356F9D9E},
+        {"dirichlet:0.1", RF_MAX_CLASSES, 2, 10, 0x0AC9B40E},
+    };
+    for (size_t i = 0; i < RF_COUNT(cases); i++)
+        assert_int_equal(split_of(cases[i].scheme, cases[i].classes,
+                                  cases[i].each, cases[i].clients),
+                         cases[i].crc);
+}
+
+static size_t exponentials;
+
+/* This stands in front of the C library's, to count the weights computed. */
+double exp(double x)
+{
+    static double (*real)(double);
+    if (!real)
+        real = (double (*)(double))dlsym(RTLD_NEXT, "exp");
+    exponentials++;
+    return real(x);
+}
+
+/* A client weighs each class once, and a class that runs out reweighs the 12
+ * levels of the tree. */
+static void test_the_work_is_near_linear_in_the_classes(void **state)
+{
+    enum { MANY = 4096, CLIENTS = 10 };
+    static const char *const schemes[] = {"dirichlet:1e-6", "dirichlet:0.1"};
+    for (size_t i = 0; i < RF_COUNT(schemes); i++) {
+        exponentials = 0;
+        split_of(schemes[i], MANY, 2, CLIENTS);
+        assert_in_range(exponentials, MANY, MANY * (CLIENTS + 12));
+    }
+}
+
+static void test_the_tree_leaves_a_close_call_undecided(void **state)
+{
+    rf_sum_tree *tree;
+    CHECK_OK(rf_sum_tree_create(&tree, 3, &err));
+    rf_sum_tree_set(tree, 0, -1e6);
+    rf_sum_tree_set(tree, 1, 0);
+    rf_sum_tree_set(tree, 2, -1e6);
+    rf_sum_tree_build(tree);
+    size_t item;
+    CHECK(rf_sum_tree_find(&item, tree, 0.5, 1e-9) && item == 1);
+    rf_sum_tree_remove(tree, 1);
+    CHECK(rf_sum_tree_find(&item, tree, 0.5 - 2e-9, 1e-9) && item == 0);
+    CHECK(rf_sum_tree_find(&item, tree, 0.5 + 2e-9, 1e-9) && item == 2);
+    CHECK(!rf_sum_tree_find(&item, tree, 0.5 - 5e-10, 1e-9));
+    CHECK(!rf_sum_tree_find(&item, tree, 0.5 + 5e-10, 1e-9));
+    rf_sum_tree_destroy(tree);
+}
+
 static void test_impossible_split_is_refused(void **state)
 {
     rf_partition *p;
@@ -181,6 +276,9 @@ int main(int argc, char **argv)
         cmocka_unit_test(test_each_example_is_used_once_and_no_client_is_empty),
         cmocka_unit_test(test_skew_grows_as_the_concentration_falls),
         cmocka_unit_test(test_seed_alone_decides_the_split),
+        cmocka_unit_test(test_a_seed_gives_the_split_that_it_always_has),
+        cmocka_unit_test(test_the_work_is_near_linear_in_the_classes),
+        cmocka_unit_test(test_the_tree_leaves_a_close_call_undecided),
         cmocka_unit_test(test_impossible_split_is_refused),
         cmocka_unit_test(test_running_out_of_memory_is_reported),
     };
