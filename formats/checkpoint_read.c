@@ -210,12 +210,12 @@ static rf_status apply_records(rf_model *model, const rf_model *file,
     if (!text)
         return RF_OK;
     json_t *all;
-    if (rf_json_parse(&all, text, strlen(text), err) != RF_OK)
-        return rf_fail_in(err, RF_EINVAL,
-                          "its " RF_KEY_TENSORS " metadata are damaged");
+    rf_status st = rf_json_parse(&all, text, strlen(text), err);
+    if (st == RF_EINVAL)
+        rf_error_prefix(err, "its " RF_KEY_TENSORS " metadata are damaged");
+    RF_TRY(st);
     const json_t *records = json_object_get(all, "tensors");
     rf_strings order = {0};
-    rf_status st = RF_OK;
     for (size_t i = 0; st == RF_OK && i < json_array_size(records); i++) {
         const json_t *record = json_array_get(records, i);
         const char *name = json_string_value(json_object_get(record, "name"));

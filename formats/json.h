@@ -10,7 +10,8 @@
 #define RF_JSON_MAX_VALUES 3000000
 
 /* An object or an array without repeated keys. The message gives only the
- * cause, for the caller to put in context. */
+ * cause, for the caller to put in context. Never call Jansson's json_load
+ * functions, which corrupt memory when an allocation fails. */
 rf_status rf_json_parse(json_t **out, const char *text, size_t length,
                         rf_error *err);
 
@@ -18,10 +19,7 @@ rf_status rf_json_parse(json_t **out, const char *text, size_t length,
 rf_status rf_json_load(json_t **out, const char *text, size_t length,
                        rf_error *err);
 
-/* Jansson 2.14 overruns its buffer if an allocation fails while it reads a
- * string. So a program calls this once, at its start, with a function that ends
- * it then. A library must not: Jansson's allocator belongs to the whole
- * process. */
+/* Does nothing: the parser survives a failed allocation. */
 void rf_json_on_starving(void (*end_process)(void));
 
 /* An object's member, or 0 or "" if it has none of that type. */

@@ -5,6 +5,7 @@
 #include "core/memory.h"
 #include "formats/leaf_file.h"
 #include "formats/source.h"
+#include "formats/utf8.h"
 
 /* ---- Finding the files --------------------------------------------------- */
 
@@ -127,7 +128,7 @@ static rf_status enter_character(uint32_t *place, rf_roster *roster, float code,
                                  rf_error *err)
 {
     char name[8];
-    rf_roster_spell(name, (uint32_t)code);
+    rf_utf8_encode(name, (uint32_t)code);
     return rf_roster_enter(place, roster, name, err);
 }
 

@@ -7,7 +7,7 @@
 
 #include "core/file.h"
 #include "core/memory.h"
-#include "formats/roster.h"
+#include "formats/utf8.h"
 
 /* Outside strings JSON is ASCII, and inside them \uXXXX is a UTF-16 unit. */
 static int read_utf16(rf_scanner *s)
@@ -155,7 +155,7 @@ static rf_status scan_string(rf_scanner *s, rf_error *err)
         }
         uint32_t code = 0;
         RF_TRY(scan_escape(&code, s, err));
-        end = rf_roster_spell(end, code);
+        end = rf_utf8_encode(end, code);
     }
     s->at++;
     *end = '\0';

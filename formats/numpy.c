@@ -9,6 +9,7 @@
 #include "formats/numpy_array.h"
 #include "formats/numpy_names.h"
 #include "formats/roster.h"
+#include "formats/utf8.h"
 
 #define CHUNK_BYTES 32768
 
@@ -110,7 +111,7 @@ static bool spell_string(element_name *out, const uint8_t *element,
             rf_npy_number(element + i, (rf_npy_type){'u', 4, type.big_endian});
         if (code > 0x10FFFF)
             return false;
-        end = rf_roster_spell(end, (uint32_t)code);
+        end = rf_utf8_encode(end, (uint32_t)code);
     }
     return out->text[0] && rf_text_is_utf8(out->text);
 }

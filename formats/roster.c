@@ -52,17 +52,6 @@ bool rf_roster_name_of(rf_decimal *out, double value)
     return true;
 }
 
-char *rf_roster_spell(char *end, uint32_t code)
-{
-    static const uint8_t leads[] = {0, 0xC0, 0xE0, 0xF0};
-    int more = (code >= 0x80) + (code >= 0x800) + (code >= 0x10000);
-    *end++ = (char)(leads[more] | code >> 6 * more);
-    while (more--)
-        *end++ = (char)(0x80 | (code >> 6 * more & 0x3F));
-    *end = '\0';
-    return end;
-}
-
 typedef struct {
     double value;
     char *name;

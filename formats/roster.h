@@ -19,10 +19,6 @@ rf_status rf_roster_enter(uint32_t *place, rf_roster *roster, const char *name,
 /* The name of a number, by which 4.0 is "4"; false if it is not whole. */
 bool rf_roster_name_of(rf_decimal *out, double value);
 
-/* Appends a code point to a name, as UTF-8 and a 0, and returns where the 0 is.
- * It needs five bytes. */
-char *rf_roster_spell(char *end, uint32_t code);
-
 /* Empties the roster into `sorted`: by value if every name is a number, and
  * otherwise by bytes. `*moved` takes each old place to the new; free it. */
 rf_status rf_roster_sort(rf_strings *sorted, uint32_t **moved,

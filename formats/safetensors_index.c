@@ -173,10 +173,11 @@ static rf_status read_index(json_t **out, const char *path, rf_error *err)
     size_t mark = strncmp(text, "\xEF\xBB\xBF", 3) == 0 ? 3 : 0;
     rf_status st = rf_json_parse(out, text + mark, length - mark, err);
     free(text);
-    if (st != RF_OK)
-        return rf_fail_in(
-            err, st, "%s is not a safetensors file, nor a sound index of some",
+    if (st == RF_EINVAL)
+        rf_error_prefix(
+            err, "%s is not a safetensors file, nor a sound index of some",
             path);
+    RF_TRY(st);
     if (json_object_size(json_object_get(*out, "weight_map")) == 0)
         return rf_fail(err, RF_EINVAL,
                        "%s is not a safetensors file, nor an index of some: it "

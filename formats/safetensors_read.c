@@ -142,8 +142,11 @@ static rf_status read_header(json_t **out, rf_source *source, const char *path,
         return rf_fail_nomem(err);
     text[0] = start[8];
     rf_status st = rf_source_read(text + 1, source, (size_t)length - 1, err);
-    if (st == RF_OK && rf_json_parse(out, text, (size_t)length, err) != RF_OK)
-        st = rf_fail_in(err, RF_EINVAL, "%s has a damaged header", path);
+    if (st == RF_OK) {
+        st = rf_json_parse(out, text, (size_t)length, err);
+        if (st == RF_EINVAL)
+            rf_error_prefix(err, "%s has a damaged header", path);
+    }
     free(text);
     return st;
 }

@@ -5,6 +5,7 @@
 #include "core/memory.h"
 #include "formats/source.h"
 #include "formats/text_corpus.h"
+#include "formats/utf8.h"
 
 #define DEFAULT_WINDOW 80
 #define UNKNOWN UINT32_MAX
@@ -51,7 +52,7 @@ static rf_status choose_classes(cutter *c, const rf_corpus *corpus,
                 RF_MAX_CLASSES);
         c->places[code] = (uint32_t)c->classes.count;
         char name[5];
-        rf_roster_spell(name, code);
+        rf_utf8_encode(name, code);
         RF_TRY(rf_strings_add(&c->classes, name, err));
     }
     return RF_OK;

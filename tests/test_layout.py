@@ -35,7 +35,7 @@ def symbols(library, *flags):
 
 def test_the_device_library_needs_nothing_of_the_server():
     needed = symbols("librefract.a", "-u") - symbols("librefract.a", "--defined-only")
-    assert "json_loadb" in needed
+    assert "json_object" in needed
     assert not [
         name for name in needed if re.match("rf_|cblas_|LAPACK|png_|tj|exif_", name)
     ]
