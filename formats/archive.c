@@ -4,7 +4,6 @@
 #include <archive_entry.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <ftw.h>
 #include <locale.h>
 #include <stdio.h>
 #include <string.h>
@@ -13,11 +12,18 @@
 #include <zlib.h>
 
 #include "core/memory.h"
+#include "formats/expansion.h"
+#include "formats/temp_folder.h"
 
 #define BLOCK_BYTES 65536
 
+/* What a file and a folder count as, beside their contents. */
+#define FILE_BYTES 512
+#define FOLDER_BYTES 4096
+
 struct rf_unpacked {
-    rf_path archive, folder;
+    rf_path archive;
+    rf_temp_folder *folder;
 };
 
 /* An archive being read. */
@@ -26,7 +32,8 @@ typedef struct {
     struct archive *archive;
     gzFile gzip; /* libarchive would not check gzip's checksum; zlib does */
     locale_t utf8, previous;
-    uint64_t bytes; /* unpacked so far */
+    const rf_temp_folder *folder;
+    uint64_t bytes, most; /* unpacked so far, and the limit on its expansion */
     char input[BLOCK_BYTES], output[BLOCK_BYTES];
 } walk;
 
@@ -140,17 +147,46 @@ static rf_status too_large(const walk *w, rf_error *err)
                    (int)(RF_MAX_UNPACKED_BYTES >> 30));
 }
 
-static bool stays_inside(const char *name)
+static rf_status check_room(const walk *w, uint64_t bytes, rf_error *err)
 {
-    for (const char *part = name; *part; part += strspn(part, "/")) {
-        size_t length = strcspn(part, "/");
-        if (length == 2 && strncmp(part, "..", 2) == 0)
-            return false;
-        part += length;
-    }
-    return name[0] != '/';
+    if (bytes > RF_MAX_UNPACKED_BYTES - w->bytes)
+        return too_large(w, err);
+    return bytes <= w->most - w->bytes
+               ? RF_OK
+               : rf_fail_expansion(err, w->path, "unpack it first");
 }
 
+static rf_status count_bytes(walk *w, uint64_t bytes, rf_error *err)
+{
+    RF_TRY(check_room(w, bytes, err));
+    w->bytes += bytes;
+    return RF_OK;
+}
+
+static rf_status check_name(const walk *w, const char *name, rf_error *err)
+{
+    if (!name)
+        return rf_fail(
+            err, RF_EINVAL,
+            "%s holds a name in an unknown encoding; unpack it first", w->path);
+    bool leads_out = name[0] == '/';
+    int depth = 0;
+    for (const char *part = name; *part; part += strspn(part, "/"), depth++) {
+        size_t length = strcspn(part, "/");
+        leads_out |= length == 2 && strncmp(part, "..", 2) == 0;
+        part += length;
+    }
+    if (leads_out)
+        return rf_fail(err, RF_EINVAL,
+                       "%s: the name '%s' leads out of the archive", w->path,
+                       name);
+    if (depth > RF_TEMP_FOLDER_MAX_DEPTH)
+        return rf_fail(err, RF_EINVAL, "%s has a name more than %d levels deep",
+                       w->path, RF_TEMP_FOLDER_MAX_DEPTH);
+    return RF_OK;
+}
+
+/* Drops the contents if `fd` is negative. */
 static rf_status copy_contents(int fd, walk *w, const char *path, rf_error *err)
 {
     for (;;) {
@@ -158,44 +194,71 @@ static rf_status copy_contents(int fd, walk *w, const char *path, rf_error *err)
             archive_read_data(w->archive, w->output, sizeof w->output);
         if (got <= 0)
             return got ? damaged(w, err) : RF_OK;
-        w->bytes += (uint64_t)got;
-        if (w->bytes > RF_MAX_UNPACKED_BYTES)
-            return too_large(w, err);
-        RF_TRY(rf_write_all(fd, w->output, (size_t)got, path, err));
+        RF_TRY(count_bytes(w, (uint64_t)got, err));
+        if (fd >= 0)
+            RF_TRY(rf_write_all(fd, w->output, (size_t)got, path, err));
     }
 }
 
-/* As with tar, a later file replaces an earlier one of its name. */
-static rf_status write_file(walk *w, const char *path, rf_error *err)
+/* Makes the folder before each slash in `name`. */
+static rf_status make_folders(walk *w, const char *name, const char *path,
+                              rf_error *err)
 {
-    int flags = O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC;
-    int fd = open(path, flags, 0600);
+    rf_path partial;
+    RF_TRY(rf_path_format(&partial, err, "%s", name));
+    for (char *slash = partial.text; (slash = strchr(slash, '/'));
+         *slash++ = '/') {
+        *slash = '\0';
+        if (mkdirat(w->folder->fd, partial.text, 0700) == 0)
+            RF_TRY(count_bytes(w, FOLDER_BYTES, err));
+        else if (errno != EEXIST)
+            return rf_fail_errno(err, "create the folder of", path);
+    }
+    return RF_OK;
+}
+
+/* A member that is compressed itself counts at its full size too, or the two
+ * ratios would multiply. */
+static rf_status count_nested(walk *w, int fd, const char *path, rf_error *err)
+{
+    char magic[2];
+    if (pread(fd, magic, 2, 0) != 2 ||
+        (memcmp(magic, "\x1F\x8B", 2) != 0 && memcmp(magic, "PK", 2) != 0))
+        return RF_OK;
+    uint64_t size;
+    RF_TRY(rf_expansion_measure(&size, path, w->most - w->bytes, err));
+    return count_bytes(w, size, err);
+}
+
+/* As with tar, a later file replaces an earlier one of its name. */
+static rf_status write_file(walk *w, const char *name, const char *path,
+                            rf_error *err)
+{
+    int flags = O_RDWR | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC;
+    int fd = openat(w->folder->fd, name, flags, 0600);
     if (fd < 0 && errno == ENOENT) {
-        RF_TRY(rf_folder_create(rf_path_parent(path).text, err));
-        fd = open(path, flags, 0600);
+        RF_TRY(make_folders(w, name, path, err));
+        fd = openat(w->folder->fd, name, flags, 0600);
     }
     if (fd < 0)
         return rf_fail_errno(err, "write", path);
     rf_status st = copy_contents(fd, w, path, err);
+    if (st == RF_OK)
+        st = count_nested(w, fd, path, err);
     if (close(fd) != 0 && st == RF_OK)
         st = rf_fail_errno(err, "write", path);
     return st;
 }
 
 static rf_status unpack_entry(walk *w, struct archive_entry *entry,
-                              const char *folder, rf_error *err)
+                              rf_error *err)
 {
     const char *name = archive_entry_pathname(entry);
-    if (!name)
-        return rf_fail(
-            err, RF_EINVAL,
-            "%s holds a name in an unknown encoding; unpack it first", w->path);
-    if (!stays_inside(name))
-        return rf_fail(err, RF_EINVAL,
-                       "%s: the name '%s' leads out of the archive", w->path,
-                       name);
+    RF_TRY(check_name(w, name, err));
+    RF_TRY(count_bytes(w, FILE_BYTES, err));
+    RF_TRY(check_room(w, (uint64_t)archive_entry_size(entry), err));
     if (strncmp(name, "__MACOSX/", 9) == 0) /* the Finder's resource forks */
-        return RF_OK;
+        return copy_contents(-1, w, name, err);
     bool is_folder = archive_entry_filetype(entry) == AE_IFDIR;
     if (archive_entry_hardlink(entry) ||
         !(is_folder || archive_entry_filetype(entry) == AE_IFREG))
@@ -206,46 +269,42 @@ static rf_status unpack_entry(walk *w, struct archive_entry *entry,
     if (archive_entry_is_encrypted(entry))
         return rf_fail(err, RF_EINVAL, "%s needs a password; unpack it first",
                        w->path);
-    if ((uint64_t)archive_entry_size(entry) > RF_MAX_UNPACKED_BYTES - w->bytes)
-        return too_large(w, err);
-    rf_path path;
-    RF_TRY(rf_path_join(&path, folder, name, err));
-    return is_folder ? rf_folder_create(path.text, err)
-                     : write_file(w, path.text, err);
+    rf_path path, as_folder;
+    RF_TRY(rf_path_join(&path, w->folder->path.text, name, err));
+    if (!is_folder)
+        return write_file(w, name, path.text, err);
+    RF_TRY(rf_path_format(&as_folder, err, "./%s/", name));
+    RF_TRY(make_folders(w, as_folder.text, path.text, err));
+    return copy_contents(-1, w, name, err);
 }
 
-static rf_status unpack_all(walk *w, const char *folder, rf_error *err)
+static rf_status unpack_all(walk *w, const rf_temp_folder *folder,
+                            rf_error *err)
 {
+    struct stat info;
+    if (stat(w->path, &info) != 0)
+        return rf_fail_errno(err, "read", w->path);
+    w->folder = folder;
+    w->most = rf_expansion_limit((uint64_t)info.st_size);
     struct archive_entry *entry;
     int code;
     for (size_t count = 0; (code = next_entry(&entry, w)) == ARCHIVE_OK;
          count++) {
         if (count == RF_MAX_UNPACKED_FILES)
             return too_large(w, err);
-        RF_TRY(unpack_entry(w, entry, folder, err));
+        RF_TRY(unpack_entry(w, entry, err));
     }
     if (code != ARCHIVE_EOF)
         return damaged(w, err);
     /* gzip's checksum comes after tar's padding. */
     const void *padding;
-    for (la_ssize_t got = !gzdirect(w->gzip); got; w->bytes += (uint64_t)got) {
-        if (w->bytes > RF_MAX_UNPACKED_BYTES)
-            return too_large(w, err);
+    for (la_ssize_t got = !gzdirect(w->gzip); got;) {
         got = inflate_block(w->archive, w, &padding);
         if (got < 0)
             return damaged(w, err);
+        RF_TRY(count_bytes(w, (uint64_t)got, err));
     }
     return RF_OK;
-}
-
-static rf_status make_folder(rf_path *folder, rf_error *err)
-{
-    const char *temporary = getenv("TMPDIR");
-    if (!temporary || !*temporary)
-        temporary = "/tmp";
-    RF_TRY(rf_path_join(folder, temporary, "refract-XXXXXX", err));
-    return mkdtemp(folder->text) ? RF_OK
-                                 : rf_fail_errno(err, "unpack into", temporary);
 }
 
 rf_status rf_unpack_open(rf_unpacked **out, const char *path, rf_error *err)
@@ -253,8 +312,8 @@ rf_status rf_unpack_open(rf_unpacked **out, const char *path, rf_error *err)
     rf_unpacked made;
     RF_TRY(rf_path_format(&made.archive, err, "%s", path));
     rf_unpacked *unpacked = rf_malloc(1, sizeof *unpacked);
-    rf_status st =
-        unpacked ? make_folder(&made.folder, err) : rf_fail_nomem(err);
+    rf_status st = unpacked ? rf_temp_folder_create(&made.folder, err)
+                            : rf_fail_nomem(err);
     if (st != RF_OK) {
         free(unpacked);
         return st;
@@ -263,7 +322,7 @@ rf_status rf_unpack_open(rf_unpacked **out, const char *path, rf_error *err)
     walk *w = rf_calloc(1, sizeof *w);
     st = w ? walk_start(w, path, err) : rf_fail_nomem(err);
     if (st == RF_OK)
-        st = unpack_all(w, made.folder.text, err);
+        st = unpack_all(w, made.folder, err);
     walk_close(w);
     if (st != RF_OK) {
         rf_unpack_close(unpacked);
@@ -273,29 +332,22 @@ rf_status rf_unpack_open(rf_unpacked **out, const char *path, rf_error *err)
     return RF_OK;
 }
 
-static int remove_entry(const char *path, const struct stat *info, int kind,
-                        struct FTW *place)
-{
-    remove(path);
-    return 0;
-}
-
 void rf_unpack_close(rf_unpacked *unpacked)
 {
     if (!unpacked)
         return;
-    nftw(unpacked->folder.text, remove_entry, 16, FTW_DEPTH | FTW_PHYS);
+    rf_temp_folder_destroy(unpacked->folder);
     free(unpacked);
 }
 
 const char *rf_unpack_folder(const rf_unpacked *unpacked)
 {
-    return unpacked->folder.text;
+    return unpacked->folder->path.text;
 }
 
 void rf_unpack_reword(rf_error *err, const rf_unpacked *unpacked)
 {
-    const char *folder = unpacked->folder.text, *rest = err->message;
+    const char *folder = rf_unpack_folder(unpacked), *rest = err->message;
     rf_text text = {0};
     for (const char *at; (at = strstr(rest, folder));
          rest = at + strlen(folder))

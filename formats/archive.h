@@ -14,8 +14,8 @@ rf_status rf_unpack_detect(bool *is_archive, const char *path, rf_error *err);
 
 typedef struct rf_unpacked rf_unpacked;
 
-/* Unpacks into a new folder under $TMPDIR that only this user can enter. It
- * refuses links, devices, and names that would lead out of that folder. */
+/* Unpacks into an rf_temp_folder. It refuses links, devices, names that would
+ * lead out of that folder, and an archive past the limit of expansion.h. */
 rf_status rf_unpack_open(rf_unpacked **out, const char *path, rf_error *err);
 
 /* Removes the folder. Accepts NULL. */

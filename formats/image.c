@@ -4,10 +4,12 @@
 #include <string.h>
 
 #include "core/memory.h"
+#include "formats/expansion.h"
 #include "formats/source.h"
 
 rf_status rf_image_reserve(rf_image *image, size_t height, size_t width,
-                           size_t bytes_per_pixel, rf_error *err)
+                           size_t bytes_per_pixel, size_t file_bytes,
+                           rf_error *err)
 {
     size_t pixels = rf_mul(height, width);
     if (pixels == 0 || pixels > RF_MAX_IMAGE_PIXELS)
@@ -15,6 +17,8 @@ rf_status rf_image_reserve(rf_image *image, size_t height, size_t width,
             err, RF_EINVAL,
             "%zu by %zu pixels is outside the limits of 1 to %zu in all", width,
             height, RF_MAX_IMAGE_PIXELS);
+    if (pixels * bytes_per_pixel > rf_expansion_limit(file_bytes))
+        return rf_fail_expansion(err, "the image", "save it with fewer pixels");
     *image = (rf_image){height, width, rf_malloc(pixels, bytes_per_pixel)};
     return image->rgb ? RF_OK : rf_fail_nomem(err);
 }

@@ -26,7 +26,8 @@ void rf_image_fit(uint8_t *out, rf_extent extent, const rf_image *image);
 
 /* For the decoders. They leave `image->rgb` to the caller even on failure. */
 rf_status rf_image_reserve(rf_image *image, size_t height, size_t width,
-                           size_t bytes_per_pixel, rf_error *err);
+                           size_t bytes_per_pixel, size_t file_bytes,
+                           rf_error *err);
 rf_status rf_jpeg_decode(rf_image *image, const uint8_t *bytes, size_t length,
                          rf_error *err);
 rf_status rf_png_decode(rf_image *image, const uint8_t *bytes, size_t length,

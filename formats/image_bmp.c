@@ -76,7 +76,8 @@ rf_status rf_bmp_decode(rf_image *image, const uint8_t *bytes, size_t length,
                 : usual;
     }
 
-    RF_TRY(rf_image_reserve(image, (size_t)rows, (size_t)width, 3, err));
+    RF_TRY(
+        rf_image_reserve(image, (size_t)rows, (size_t)width, 3, length, err));
     for (size_t y = 0; y < rows; y++) {
         const uint8_t *row =
             bytes + start + (height < 0 ? y : rows - 1 - y) * pitch;

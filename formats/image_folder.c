@@ -5,6 +5,7 @@
 
 #include "core/file.h"
 #include "core/memory.h"
+#include "formats/expansion.h"
 #include "formats/image.h"
 
 #define MAX_DEPTH 32
@@ -181,6 +182,24 @@ static rf_status guess_extent(rf_extent *out, const rf_strings *paths,
     return RF_OK;
 }
 
+/* A size that the files chose must be in proportion to them all together. */
+static rf_status check_expansion(const rf_strings *paths, rf_extent extent,
+                                 const char *root, rf_error *err)
+{
+    uint64_t size = (uint64_t)paths->count * rf_extent_values(extent),
+             file_bytes = 0;
+    for (size_t i = 0; size > rf_expansion_limit(file_bytes); i++) {
+        struct stat info;
+        if (i == paths->count)
+            return rf_fail_expansion(err, root,
+                                     "give the images' size with --input");
+        if (stat(paths->items[i], &info) != 0)
+            return rf_fail_errno(err, "read", paths->items[i]);
+        file_bytes += (uint64_t)info.st_size;
+    }
+    return RF_OK;
+}
+
 static rf_status decode_one(void *context, size_t i, size_t worker,
                             rf_error *err)
 {
@@ -213,8 +232,10 @@ static rf_status read_folder(folder *f, const char *root, rf_extent extent,
 {
     bool guessed = extent.channels == 0;
     RF_TRY(gather_classes(f, root, err));
-    if (guessed)
+    if (guessed) {
         RF_TRY(guess_extent(&extent, &f->paths, root, err));
+        RF_TRY(check_expansion(&f->paths, extent, root, err));
+    }
     if (extent.channels != 1 && extent.channels != 3)
         return rf_fail(
             err, RF_EINVAL,

@@ -69,7 +69,7 @@ static unsigned orientation_of(segment tags)
 }
 
 static rf_status turn_upright(rf_image *image, unsigned orientation,
-                              rf_error *err)
+                              size_t file_bytes, rf_error *err)
 {
     if (orientation < 2 || orientation > 8)
         return RF_OK;
@@ -80,7 +80,8 @@ static rf_status turn_upright(rf_image *image, unsigned orientation,
 
     rf_image upright;
     RF_TRY(rf_image_reserve(&upright, transposed ? image->width : image->height,
-                            transposed ? image->height : image->width, 3, err));
+                            transposed ? image->height : image->width, 3,
+                            file_bytes, err));
     for (size_t y = 0; y < image->height; y++)
         for (size_t x = 0; x < image->width; x++) {
             size_t row = mirror_y ? image->height - 1 - y : y,
@@ -129,7 +130,7 @@ static rf_status decode(rf_image *image, tjhandle decoder, const uint8_t *bytes,
         return damaged(tjGetErrorStr2(decoder), err);
     bool cmyk = space == TJCS_CMYK || space == TJCS_YCCK;
     RF_TRY(rf_image_reserve(image, (size_t)height, (size_t)width, cmyk ? 4 : 3,
-                            err));
+                            length, err));
     if (tjDecompress2(decoder, bytes, length, image->rgb, width, 0, height,
                       cmyk ? TJPF_CMYK : TJPF_RGB,
                       TJFLAG_ACCURATEDCT | TJFLAG_LIMITSCANS) != 0) {
@@ -139,7 +140,7 @@ static rf_status decode(rf_image *image, tjhandle decoder, const uint8_t *bytes,
     }
     if (cmyk)
         cmyk_to_rgb(image);
-    return turn_upright(image, orientation_of(exif), err);
+    return turn_upright(image, orientation_of(exif), length, err);
 }
 
 rf_status rf_jpeg_decode(rf_image *image, const uint8_t *bytes, size_t length,

@@ -34,6 +34,7 @@ static void on_warning(png_structp png, png_const_charp why)
 static rf_status read_pixels(rf_image *image, png_structp png, png_infop info,
                              rf_error *err)
 {
+    size_t file_bytes = ((const input *)png_get_io_ptr(png))->left;
     /* Skips text and colour profiles, which are compressed and can be huge. */
     png_set_keep_unknown_chunks(png, PNG_HANDLE_CHUNK_NEVER, NULL, -1);
     png_read_info(png, info);
@@ -44,7 +45,8 @@ static rf_status read_pixels(rf_image *image, png_structp png, png_infop info,
     int passes = png_set_interlace_handling(png);
     png_read_update_info(png, info);
     RF_TRY(rf_image_reserve(image, png_get_image_height(png, info),
-                            png_get_image_width(png, info), 3, err));
+                            png_get_image_width(png, info), 3, file_bytes,
+                            err));
     for (int pass = 0; pass < passes; pass++)
         for (size_t y = 0; y < image->height; y++)
             png_read_row(png, image->rgb + 3 * y * image->width, NULL);

@@ -3,17 +3,25 @@
 #include <math.h>
 #include <stdio.h>
 #include <string.h>
-#include <zlib.h>
 
 #include "core/file.h"
 #include "core/memory.h"
 #include "formats/utf8.h"
 
+/* After a failure the file seems to end, and `expected` gives the cause. */
+static size_t read_bytes(void *out, rf_scanner *s, size_t count)
+{
+    size_t got = 0;
+    if (s->status == RF_OK)
+        s->status = rf_source_read_some(&got, out, s->source, count, &s->why);
+    return got;
+}
+
 /* Outside strings JSON is ASCII, and inside them \uXXXX is a UTF-16 unit. */
-static int read_utf16(rf_scanner *s)
+static size_t read_utf16(rf_scanner *s)
 {
     uint8_t units[sizeof s->buffer / 4];
-    int got = gzread(s->file, units, sizeof units), length = 0;
+    int got = (int)read_bytes(units, s, sizeof units), length = 0;
     for (int i = 0; i + 1 < got; i += 2) {
         unsigned unit =
             units[i + s->utf16 - 1] | (unsigned)units[i + 2 - s->utf16] << 8;
@@ -22,17 +30,14 @@ static int read_utf16(rf_scanner *s)
         else
             length += snprintf((char *)s->buffer + length, 7, "\\u%04X", unit);
     }
-    return length;
+    return (size_t)length;
 }
 
 static int refill(rf_scanner *s)
 {
-    int code, got = s->utf16 ? read_utf16(s)
-                             : gzread(s->file, s->buffer, sizeof s->buffer);
-    gzerror(s->file, &code);
     s->at = 0;
-    s->filled = got > 0 ? (size_t)got : 0;
-    s->failed = code != Z_OK;
+    s->filled =
+        s->utf16 ? read_utf16(s) : read_bytes(s->buffer, s, sizeof s->buffer);
     return s->filled ? s->buffer[0] : EOF;
 }
 
@@ -63,18 +68,18 @@ rf_status rf_scan_open(rf_scanner **out, const char *path, rf_error *err)
         return rf_fail_nomem(err);
     s->path = path;
     s->line = 1;
-    s->file = gzopen(path, "rbe");
-    if (!s->file) {
-        rf_status st = rf_fail_errno(err, "read", path);
+    rf_status st = rf_source_open(&s->source, path, err);
+    if (st != RF_OK) {
         free(s);
         return st;
     }
-    s->filled = gzfread(s->buffer, 1, 2, s->file);
+    s->filled = read_bytes(s->buffer, s, 2);
     s->utf16 = memcmp(s->buffer, "\xFF\xFE", 2) == 0   ? 1
                : memcmp(s->buffer, "\xFE\xFF", 2) == 0 ? 2
                                                        : 0;
-    if (s->utf16 ||
-        (memcmp(s->buffer, "\xEF\xBB", 2) == 0 && gzgetc(s->file) == 0xBF))
+    if (memcmp(s->buffer, "\xEF\xBB", 2) == 0)
+        s->filled += read_bytes(s->buffer + 2, s, 1);
+    if (s->utf16 || memcmp(s->buffer, "\xEF\xBB\xBF", 3) == 0)
         s->filled = 0;
     *out = s;
     return RF_OK;
@@ -83,16 +88,19 @@ rf_status rf_scan_open(rf_scanner **out, const char *path, rf_error *err)
 void rf_scan_close(rf_scanner *s)
 {
     if (s)
-        gzclose(s->file);
+        rf_source_close(s->source);
     free(s);
 }
 
 static rf_status expected(rf_scanner *s, const char *what, rf_error *err)
 {
+    if (peek(s) == EOF && s->status != RF_OK) {
+        *err = s->why;
+        return s->status;
+    }
     if (peek(s) == EOF)
-        return rf_scan_fail(
-            s, err, "the file is truncated%s; copy or download it again",
-            s->failed ? " or damaged" : "");
+        return rf_scan_fail(s, err,
+                            "the file is truncated; copy or download it again");
     return rf_scan_fail(s, err, "this is not JSON: expected %s before '%.*s'",
                         what, (int)rf_min(s->filled - s->at, 16),
                         s->buffer + s->at);
@@ -254,8 +262,9 @@ rf_status rf_scan_next(rf_scanner *s, rf_error *err)
     int c = peek_past_space(s);
     if (s->depth == 0 && s->after_value) {
         s->kind = RF_SCAN_END;
-        return c == EOF && !s->failed ? RF_OK
-                                      : expected(s, "the end of the file", err);
+        return c == EOF && s->status == RF_OK
+                   ? RF_OK
+                   : expected(s, "the end of the file", err);
     }
     if (s->depth == 0 || s->after_key)
         return scan_value(s, c, err);

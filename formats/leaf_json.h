@@ -4,6 +4,7 @@
 #define RF_FORMATS_LEAF_JSON_H
 
 #include "core/text.h"
+#include "formats/source.h"
 
 #define RF_SCAN_MAX_DEPTH 64
 #define RF_SCAN_MAX_TEXT 65536 /* bytes in a string or a number */
@@ -26,10 +27,12 @@ typedef struct {
 
     /* The rest is private. */
     const char *path;
-    struct gzFile_s *file;
+    rf_source *source;
+    rf_status status; /* of reading it, */
+    rf_error why;     /* and the cause of a failure */
     size_t line, depth, at, filled;
     uint64_t objects; /* a bit for each level, the innermost lowest */
-    bool after_value, after_key, failed;
+    bool after_value, after_key;
     int utf16; /* 0, or 1 plus the place of a unit's low byte */
     uint8_t buffer[65536];
 } rf_scanner;

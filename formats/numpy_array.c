@@ -7,11 +7,9 @@
 
 #include "core/dtype.h"
 #include "core/memory.h"
+#include "formats/expansion.h"
 
 #define MOST_HEADER_BYTES 65535
-
-/* Deflate cannot shrink anything by more than this. */
-#define MOST_COMPRESSION 1032
 
 static bool is_supported(char kind, uint64_t size)
 {
@@ -104,38 +102,55 @@ static rf_status open_zip(struct archive **zip, const char *path, rf_error *err)
                : damaged(*zip, path, err);
 }
 
-/* Gives NULL at the end, and "" for a name that this locale cannot spell. */
-static rf_status next_member(const char **name, struct archive *zip,
+/* Gives NULL at the end. */
+static rf_status next_member(struct archive_entry **entry, struct archive *zip,
                              const char *path, rf_error *err)
 {
-    struct archive_entry *entry;
-    int code = archive_read_next_header(zip, &entry);
-    *name = NULL;
+    int code = archive_read_next_header(zip, entry);
     if (code == ARCHIVE_EOF)
-        return RF_OK;
-    if (code != ARCHIVE_OK && code != ARCHIVE_WARN)
+        *entry = NULL;
+    else if (code != ARCHIVE_OK && code != ARCHIVE_WARN)
         return damaged(zip, path, err);
-    *name = archive_entry_pathname(entry) ? archive_entry_pathname(entry) : "";
     return RF_OK;
+}
+
+/* It is "" if this locale cannot spell it. */
+static const char *name_of(struct archive_entry *entry)
+{
+    const char *name = archive_entry_pathname(entry);
+    return name ? name : "";
 }
 
 static rf_status list_members(rf_strings *members, struct archive *zip,
                               const char *path, rf_error *err)
 {
     for (size_t count = 0; count <= RF_NPZ_MAX_ARRAYS; count++) {
-        const char *name;
-        RF_TRY(next_member(&name, zip, path, err));
-        if (!name)
+        struct archive_entry *entry;
+        RF_TRY(next_member(&entry, zip, path, err));
+        if (!entry)
             return RF_OK;
-        if (rf_text_ends_with(name, ".npy"))
-            RF_TRY(rf_strings_add(members, name, err));
+        if (rf_text_ends_with(name_of(entry), ".npy"))
+            RF_TRY(rf_strings_add(members, name_of(entry), err));
     }
     return rf_fail(err, RF_EINVAL, "%s holds more than the limit of %d arrays",
                    path, RF_NPZ_MAX_ARRAYS);
 }
 
+static rf_status check_expansion(const char *path, rf_error *err)
+{
+    struct stat info;
+    if (stat(path, &info) != 0)
+        return rf_fail_errno(err, "read", path);
+    uint64_t size, limit = rf_expansion_limit((uint64_t)info.st_size);
+    RF_TRY(rf_expansion_measure(&size, path, limit, err));
+    return size <= limit
+               ? RF_OK
+               : rf_fail_expansion(err, path, "unzip it, and give the folder");
+}
+
 rf_status rf_npz_list(rf_strings *members, const char *path, rf_error *err)
 {
+    RF_TRY(check_expansion(path, err));
     struct archive *zip;
     rf_status st = open_zip(&zip, path, err);
     if (st == RF_OK)
@@ -152,13 +167,17 @@ static rf_status open_member(rf_npy *array, const char *path,
     struct stat info;
     if (stat(path, &info) != 0)
         return rf_fail_errno(err, "read", path);
-    array->most = rf_mul((size_t)info.st_size, MOST_COMPRESSION);
+    array->most = rf_expansion_limit((uint64_t)info.st_size);
     RF_TRY(open_zip(&array->zip, path, err));
-    for (const char *name = ""; strcmp(name, member) != 0;) {
-        RF_TRY(next_member(&name, array->zip, path, err));
-        if (!name)
+    struct archive_entry *entry;
+    do {
+        RF_TRY(next_member(&entry, array->zip, path, err));
+        if (!entry)
             return damaged(array->zip, path, err);
-    }
+    } while (strcmp(name_of(entry), member) != 0);
+    if (archive_entry_size_is_set(entry) &&
+        (uint64_t)archive_entry_size(entry) < array->most)
+        array->most = (uint64_t)archive_entry_size(entry);
     return RF_OK;
 }
 

@@ -50,7 +50,7 @@ rf_status rf_npy_read(void *out, rf_npy *array, size_t count, rf_error *err);
 /* Fails if anything is left, or a checksum is wrong. */
 rf_status rf_npy_finish(rf_npy *array, rf_error *err);
 
-/* Adds the names of the .npy members of a zip. */
+/* Adds the names of the .npy members of a zip, unless it expands too far. */
 rf_status rf_npz_list(rf_strings *members, const char *path, rf_error *err);
 
 #endif

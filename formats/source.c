@@ -11,6 +11,7 @@
 
 #include "core/file.h"
 #include "core/memory.h"
+#include "formats/expansion.h"
 
 /* Deflate cannot shrink anything by more than this. */
 #define MOST_COMPRESSION 1032
@@ -23,6 +24,7 @@ struct rf_source {
     FILE *plain; /* one of these two is open */
     gzFile packed;
     uint64_t position, most; /* `most` bounds the uncompressed size */
+    uint64_t allowed;        /* by the limit on expansion */
 };
 
 /* zlib goes by two bytes, which the length of a safetensors header can match.
@@ -30,7 +32,7 @@ struct rf_source {
 static bool attach(rf_source *source, int fd, const struct stat *info)
 {
     char magic[3];
-    source->most = UINT64_MAX;
+    source->most = source->allowed = UINT64_MAX;
     if (S_ISREG(info->st_mode)) {
         source->most = (uint64_t)info->st_size;
         if (pread(fd, magic, 3, 0) != 3 ||
@@ -38,6 +40,7 @@ static bool attach(rf_source *source, int fd, const struct stat *info)
             source->plain = fdopen(fd, "rb");
             return source->plain != NULL;
         }
+        source->allowed = rf_expansion_limit(source->most);
         source->most *= MOST_COMPRESSION;
     }
     source->packed = gzdopen(fd, "rb");
@@ -96,16 +99,25 @@ static rf_status truncated(const rf_source *source, uint64_t missing,
                    source->path, missing);
 }
 
+static rf_status check_expansion(const rf_source *source, uint64_t size,
+                                 rf_error *err)
+{
+    return size <= source->allowed
+               ? RF_OK
+               : rf_fail_expansion(err, source->path, "run gunzip on it");
+}
+
 rf_status rf_source_expect(const rf_source *source, uint64_t count,
                            rf_error *err)
 {
     uint64_t left = source->most - source->position;
-    return count <= left ? RF_OK : truncated(source, count - left, err);
+    return count <= left
+               ? check_expansion(source, source->position + count, err)
+               : truncated(source, count - left, err);
 }
 
-/* Reads up to `count` bytes; fewer only at the end of the file. */
-static rf_status read_some(size_t *got, void *out, rf_source *source,
-                           size_t count, rf_error *err)
+rf_status rf_source_read_some(size_t *got, void *out, rf_source *source,
+                              size_t count, rf_error *err)
 {
     int code;
     if (source->plain) {
@@ -117,7 +129,7 @@ static rf_status read_some(size_t *got, void *out, rf_source *source,
     }
     source->position += *got;
     if (code == Z_OK)
-        return RF_OK;
+        return check_expansion(source, source->position, err);
     if (code == Z_ERRNO)
         return rf_fail_errno(err, "read", source->path);
     if (code == Z_MEM_ERROR)
@@ -134,7 +146,7 @@ rf_status rf_source_read(void *out, rf_source *source, size_t count,
                          rf_error *err)
 {
     size_t got;
-    RF_TRY(read_some(&got, out, source, count, err));
+    RF_TRY(rf_source_read_some(&got, out, source, count, err));
     return got == count ? RF_OK : truncated(source, count - got, err);
 }
 
@@ -156,7 +168,7 @@ rf_status rf_source_finish(rf_source *source, rf_error *err)
 {
     char extra;
     size_t got;
-    RF_TRY(read_some(&got, &extra, source, 1, err));
+    RF_TRY(rf_source_read_some(&got, &extra, source, 1, err));
     if (got)
         return rf_fail(err, RF_EINVAL,
                        "%s goes on past the %" PRIu64
@@ -220,7 +232,7 @@ rf_status rf_source_peek(void *out, size_t *length, const char *path,
 {
     rf_source *source;
     RF_TRY(rf_source_open(&source, path, err));
-    rf_status st = read_some(length, out, source, most, err);
+    rf_status st = rf_source_read_some(length, out, source, most, err);
     rf_source_close(source);
     return st;
 }
@@ -251,12 +263,30 @@ static rf_status too_large(const rf_source *source, size_t limit, rf_error *err)
                    source->path, (double)limit / (1 << 20));
 }
 
+/* Finds the size of a compressed file by reading it through, so that one that
+ * is refused has taken no memory. */
+static rf_status measure(rf_source *source, size_t limit, rf_error *err)
+{
+    char block[16384];
+    for (size_t got = sizeof block;
+         got == sizeof block && source->position <= limit;)
+        RF_TRY(rf_source_read_some(&got, block, source, sizeof block, err));
+    source->most = source->position;
+    source->position = 0;
+    return gzrewind(source->packed) == 0
+               ? RF_OK
+               : rf_fail_errno(err, "read", source->path);
+}
+
 static rf_status read_rest(char **bytes, size_t *length, rf_source *source,
                            size_t limit, rf_error *err)
 {
-    if (source->plain && source->most > limit)
+    bool is_pipe = source->most == UINT64_MAX;
+    if (!is_pipe && source->packed)
+        RF_TRY(measure(source, limit, err));
+    if (!is_pipe && source->most > limit)
         return too_large(source, limit, err);
-    size_t capacity = source->plain ? (size_t)source->most + 1 : 16384;
+    size_t capacity = is_pipe ? 16384 : (size_t)source->most + 1;
     for (; *length <= limit; capacity *= 4) {
         capacity = rf_min(capacity, limit + 1);
         char *larger = rf_malloc(capacity + 1, 1);
@@ -268,8 +298,8 @@ static rf_status read_rest(char **bytes, size_t *length, rf_source *source,
         *bytes = larger;
 
         size_t got;
-        RF_TRY(
-            read_some(&got, larger + *length, source, capacity - *length, err));
+        RF_TRY(rf_source_read_some(&got, larger + *length, source,
+                                   capacity - *length, err));
         *length += got;
         larger[*length] = '\0';
         if (*length < capacity)

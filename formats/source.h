@@ -1,4 +1,5 @@
-/* Reading a file from start to end, through gzip if it is compressed. */
+/* Reading a file from start to end, through gzip if it is compressed. It is
+ * then held to the limit of expansion.h. */
 #ifndef RF_FORMATS_SOURCE_H
 #define RF_FORMATS_SOURCE_H
 
@@ -14,7 +15,7 @@ typedef struct rf_source rf_source;
 rf_status rf_source_open(rf_source **out, const char *path, rf_error *err);
 void rf_source_close(rf_source *source);
 
-/* Fails as truncated, at once, if the file cannot hold `count` more bytes. A
+/* Fails at once if the file cannot or may not hold `count` more bytes. A
  * reader asks this before it allocates what a header claims. */
 rf_status rf_source_expect(const rf_source *source, uint64_t count,
                            rf_error *err);
@@ -22,6 +23,10 @@ rf_status rf_source_expect(const rf_source *source, uint64_t count,
 /* Reads exactly `count` bytes. */
 rf_status rf_source_read(void *out, rf_source *source, size_t count,
                          rf_error *err);
+
+/* Reads up to `count` bytes; fewer only at the end of the file. */
+rf_status rf_source_read_some(size_t *got, void *out, rf_source *source,
+                              size_t count, rf_error *err);
 
 /* For a file that can be read at any place: passes over `count` bytes, and
  * gives a descriptor of the caller's own and the offset at which they begin.

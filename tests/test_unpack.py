@@ -3,12 +3,15 @@
 import io
 import os
 import shutil
+import signal
+import subprocess
 import tarfile
 
 import numpy as np
 import pytest
 
-from tests.support.program import refract, refusal
+from tests.support.program import command_line, refract, refusal
+from tests.support.serving import PATIENCE, until
 
 
 @pytest.fixture
@@ -42,6 +45,7 @@ def test_a_short_archive_or_a_wrong_checksum_is_named(tmp_path, how):
     [
         ("a/../../b", tarfile.REGTYPE, "leads out of the archive"),
         ("{}/tmp/b", tarfile.REGTYPE, "leads out of the archive"),
+        ("a/" * 64 + "b", tarfile.REGTYPE, "more than 64 levels deep"),
         ("b", tarfile.SYMTYPE, "is a link or a device"),
         ("b", tarfile.LNKTYPE, "is a link or a device"),
         ("b", tarfile.FIFOTYPE, "is a link or a device"),
@@ -53,3 +57,30 @@ def test_only_plain_files_are_unpacked(tmp_path, how, name, kind, cause):
     with tarfile.open(tmp_path / "a.tar", "w") as archive:
         archive.addfile(entry, io.BytesIO())
     assert cause in refusal("data", tmp_path / "a.tar", how=how)
+
+
+def signal_while_unpacked(tmp_path, how, number, action):
+    """Returns the status of `refract data`, which starts with that action."""
+    with tarfile.open(tmp_path / "a.tar", "w") as archive:
+        archive.add(tmp_path / "set", ".")
+        archive.addfile(tarfile.TarInfo(".a/" * 63 + "deepest"))
+        for name in range(5000):
+            archive.addfile(tarfile.TarInfo(f".litter/{name % 50}/{name}"))
+    with subprocess.Popen(
+        command_line("data", tmp_path / "a.tar"),
+        stdout=subprocess.DEVNULL,
+        preexec_fn=lambda: signal.signal(number, action),
+        **how,
+    ) as child:
+        until(lambda: list(tmp_path.glob("tmp/refract-*/.litter")))
+        child.send_signal(number)
+        return child.wait(PATIENCE)
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGHUP])
+def test_a_signal_leaves_no_folder(tmp_path, how, number):
+    assert signal_while_unpacked(tmp_path, how, number, signal.SIG_DFL) == -number
+
+
+def test_an_ignored_signal_stays_ignored(tmp_path, how):
+    assert signal_while_unpacked(tmp_path, how, signal.SIGHUP, signal.SIG_IGN) == 0
