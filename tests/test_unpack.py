@@ -80,6 +80,7 @@ def signal_while_unpacked(tmp_path, how, number, action):
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGHUP])
 def test_a_signal_leaves_no_folder(tmp_path, how, number):
     assert signal_while_unpacked(tmp_path, how, number, signal.SIG_DFL) == -number
+    assert not list((tmp_path / "tmp").iterdir())
 
 
 def test_an_ignored_signal_stays_ignored(tmp_path, how):

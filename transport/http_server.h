@@ -53,14 +53,14 @@ uint64_t rf_request_length(const rf_request *request); /* of its body */
 
 #define RF_ANONYMOUS 0
 
-/* Says whose valid token the request has shown, by any number that stands for
+/* Says whose valid token the request has shown, by an id that stands for
  * that peer. Past `most` connections, the peer loses its least recently used.
  *
  * A full server makes room for a new connection. It drops the oldest anonymous
  * one, or the oldest that is not its peer's latest if there are more of those.
  * With neither to drop, it closes the new one. A parked one is never dropped.
  */
-void rf_request_identify(rf_request *request, size_t peer, size_t most);
+void rf_request_identify(rf_request *request, size_t id, size_t most);
 
 /* Asks to hold the whole body in memory, until its reader is released. Large
  * bodies share a budget, and this is false if that is spent. */
