@@ -6,6 +6,7 @@
 #include <signal.h>
 #include <stdatomic.h>
 #include <string.h>
+#include <sys/file.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -111,14 +112,28 @@ static void unlock_list(const sigset_t *mask)
     pthread_sigmask(SIG_SETMASK, mask, NULL);
 }
 
-static rf_status make_and_list(rf_temp_folder *folder, const char *parent,
-                               rf_error *err)
+static const char *temporary_directory(void)
 {
+    const char *path = getenv("TMPDIR");
+    return path && *path ? path : "/tmp";
+}
+
+/* A folder is called refract-PID-XXXXXX. */
+static rf_status name_stem(rf_path *out, pid_t pid, rf_error *err)
+{
+    return rf_path_format(out, err, "%s/refract-%ld-", temporary_directory(),
+                          (long)pid);
+}
+
+static rf_status make_and_list(rf_temp_folder *folder, rf_error *err)
+{
+    const char *parent = temporary_directory();
     if (owner != getpid())
         folders = NULL;
     owner = getpid();
     replace_handlers(SIG_DFL, remove_all_and_die);
-    RF_TRY(rf_path_join(&folder->path, parent, "refract-XXXXXX", err));
+    RF_TRY(name_stem(&folder->path, owner, err));
+    RF_TRY(rf_path_format(&folder->path, err, "%sXXXXXX", folder->path.text));
     if (!mkdtemp(folder->path.text))
         return rf_fail_errno(err, "unpack into", parent);
     folder->fd = open(folder->path.text, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
@@ -127,6 +142,7 @@ static rf_status make_and_list(rf_temp_folder *folder, const char *parent,
         rmdir(folder->path.text);
         return st;
     }
+    flock(folder->fd, LOCK_SH); /* tells a sweep that it is in use */
     folder->next = folders;
     folders = folder;
     return RF_OK;
@@ -134,13 +150,11 @@ static rf_status make_and_list(rf_temp_folder *folder, const char *parent,
 
 rf_status rf_temp_folder_create(rf_temp_folder **out, rf_error *err)
 {
-    const char *parent = getenv("TMPDIR");
     rf_temp_folder *folder = rf_malloc(1, sizeof *folder);
     if (!folder)
         return rf_fail_nomem(err);
     sigset_t mask = lock_list();
-    rf_status st =
-        make_and_list(folder, parent && *parent ? parent : "/tmp", err);
+    rf_status st = make_and_list(folder, err);
     unlock_list(&mask);
     if (st != RF_OK) {
         free(folder);
@@ -164,4 +178,36 @@ void rf_temp_folder_destroy(rf_temp_folder *folder)
     unlock_list(&mask);
     close(folder->fd);
     free(folder);
+}
+
+/* A process in another container may have the same id, hence the lock. */
+static void remove_if_abandoned(const char *name)
+{
+    rf_temp_folder folder;
+    if (rf_path_join(&folder.path, temporary_directory(), name,
+                     &(rf_error){0}) != RF_OK)
+        return;
+    folder.fd =
+        open(folder.path.text, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    if (folder.fd < 0)
+        return;
+    if (flock(folder.fd, LOCK_EX | LOCK_NB) == 0)
+        remove_folder(&folder);
+    close(folder.fd);
+}
+
+void rf_temp_folder_sweep(pid_t child)
+{
+    rf_path stem;
+    rf_strings names = {0};
+    rf_error ignored;
+    if (name_stem(&stem, child, &ignored) != RF_OK)
+        return;
+    const char *prefix = rf_path_name(stem.text);
+    (void)rf_folder_list(&names, temporary_directory(), &ignored);
+    for (size_t i = 0; i < names.count; i++)
+        if (strncmp(names.items[i], prefix, strlen(prefix)) == 0 &&
+            strlen(names.items[i]) == strlen(prefix) + strlen("XXXXXX"))
+            remove_if_abandoned(names.items[i]);
+    rf_strings_clear(&names);
 }

@@ -6,6 +6,8 @@
 #ifndef RF_FORMATS_TEMP_FOLDER_H
 #define RF_FORMATS_TEMP_FOLDER_H
 
+#include <sys/types.h>
+
 #include "core/file.h"
 
 #define RF_TEMP_FOLDER_MAX_DEPTH 64 /* what lies deeper is not removed */
@@ -24,5 +26,8 @@ rf_status rf_temp_folder_create(rf_temp_folder **out, rf_error *err);
 
 /* Removes it, with all that it holds. */
 void rf_temp_folder_destroy(rf_temp_folder *folder);
+
+/* Removes the folders of a child that has been killed and waited for. */
+void rf_temp_folder_sweep(pid_t child);
 
 #endif

@@ -1,5 +1,6 @@
 """Data in an archive, which must leave nothing behind."""
 
+import glob
 import io
 import os
 import shutil
@@ -59,22 +60,29 @@ def test_only_plain_files_are_unpacked(tmp_path, how, name, kind, cause):
     assert cause in refusal("data", tmp_path / "a.tar", how=how)
 
 
-def signal_while_unpacked(tmp_path, how, number, action):
-    """Returns the status of `refract data`, which starts with that action."""
+def signal_while_unpacked(tmp_path, how, number, action, *words):
+    """Returns the status of a command that starts with that action. Without
+    `words` it is `data`, and otherwise the signal waits for a child to unpack."""
     with tarfile.open(tmp_path / "a.tar", "w") as archive:
         archive.add(tmp_path / "set", ".")
         archive.addfile(tarfile.TarInfo(".a/" * 63 + "deepest"))
         for name in range(5000):
             archive.addfile(tarfile.TarInfo(f".litter/{name % 50}/{name}"))
     with subprocess.Popen(
-        command_line("data", tmp_path / "a.tar"),
+        command_line(*words or ["data"], tmp_path / "a.tar"),
         stdout=subprocess.DEVNULL,
         preexec_fn=lambda: signal.signal(number, action),
         **how,
-    ) as child:
-        until(lambda: list(tmp_path.glob("tmp/refract-*/.litter")))
-        child.send_signal(number)
-        return child.wait(PATIENCE)
+    ) as program:
+        own = f"refract-{program.pid}-" if words else None
+
+        def is_unpacking():
+            paths = glob.glob(f"{tmp_path}/tmp/refract-*/.litter")
+            return any(not own or own not in path for path in paths)
+
+        until(is_unpacking)
+        program.send_signal(number)
+        return program.wait(PATIENCE)
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGHUP])
@@ -85,3 +93,14 @@ def test_a_signal_leaves_no_folder(tmp_path, how, number):
 
 def test_an_ignored_signal_stays_ignored(tmp_path, how):
     assert signal_while_unpacked(tmp_path, how, signal.SIGHUP, signal.SIG_IGN) == 0
+
+
+@pytest.mark.xfail(reason="they do not sweep up after the children that they kill")
+@pytest.mark.parametrize("command", ["launch", "sweep"])
+def test_a_stopped_parent_leaves_no_folder_of_a_child(tmp_path, how, command):
+    words = [command, "--out", tmp_path / "run", "--clients", 2, "--data"]
+    signal_while_unpacked(tmp_path, how, signal.SIGTERM, signal.SIG_DFL, *words)
+    left = list((tmp_path / "tmp").iterdir())
+    for folder in left:
+        shutil.rmtree(folder)
+    assert not left
