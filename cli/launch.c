@@ -9,6 +9,7 @@
 #include "cli/training.h"
 #include "core/clock.h"
 #include "core/memory.h"
+#include "formats/temp_folder.h"
 
 #define LINGER_MS 5000 /* for clients that have said goodbye to exit */
 
@@ -81,6 +82,7 @@ static bool reap(children *c, size_t index, int *status, int flags)
 {
     if (!c->pids[index] || waitpid(c->pids[index], status, flags) <= 0)
         return false;
+    rf_temp_folder_sweep(c->pids[index]);
     c->pids[index] = 0;
     c->alive--;
     return true;

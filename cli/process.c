@@ -58,16 +58,8 @@ atomic_bool *process_alarm(void)
     return &interrupted;
 }
 
-/* Whatever is stored is safe at any moment. */
-static void end_for_want_of_memory(void)
-{
-    console_error(&(rf_error){"out of memory"});
-    _exit(1);
-}
-
 void process_begin(void)
 {
-    rf_json_on_starving(end_for_want_of_memory);
     signal(SIGXFSZ, SIG_IGN); /* a size limit then fails like a full disk */
     console_open();
 }

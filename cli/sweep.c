@@ -13,6 +13,7 @@
 #include "cli/run.h"
 #include "cli/sweep_results.h"
 #include "core/memory.h"
+#include "formats/temp_folder.h"
 
 #define LOG_FILE "log.txt"
 
@@ -279,8 +280,10 @@ static rf_status conduct(sweep *s, size_t processors, rf_error *err)
         return rf_fail_nomem(err);
     rf_status st = run_all(s, err);
     for (const job *j = s->jobs; j < s->jobs + s->job_count; j++)
-        if (j->pid && kill(j->pid, SIGKILL) == 0)
+        if (j->pid && kill(j->pid, SIGKILL) == 0) {
             waitpid(j->pid, NULL, 0);
+            rf_temp_folder_sweep(j->pid);
+        }
     munmap(s->jobs, size);
     return st;
 }

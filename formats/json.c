@@ -289,10 +289,6 @@ rf_status rf_json_load(json_t **out, const char *text, size_t length,
     return RF_OK;
 }
 
-void rf_json_on_starving(void (*end_process)(void))
-{
-}
-
 /* A tree takes up to eighty times the room of its text, so the values are
  * counted first. Each but the root follows a comma or an opening bracket. */
 static size_t count_values(const char *text, size_t length)

@@ -19,9 +19,6 @@ rf_status rf_json_parse(json_t **out, const char *text, size_t length,
 rf_status rf_json_load(json_t **out, const char *text, size_t length,
                        rf_error *err);
 
-/* Does nothing: the parser survives a failed allocation. */
-void rf_json_on_starving(void (*end_process)(void));
-
 /* An object's member, or 0 or "" if it has none of that type. */
 static inline json_int_t rf_json_integer_at(const json_t *object,
                                             const char *key)

@@ -38,7 +38,9 @@ rf_status rf_names_recall(rf_strings *list, const rf_model *model,
     const char *text = rf_model_get(model, kinds[kind].key);
     if (!text && !(text = rf_model_get(model, kinds[kind].hashed_key)))
         return RF_OK;
-    json_t *array = rf_json_of_source(text);
+    json_t *array = NULL;
+    if (rf_json_load(&array, text, strlen(text), err) == RF_ENOMEM)
+        return RF_ENOMEM;
     size_t count = json_array_size(array);
     rf_status st = RF_OK;
     for (size_t i = 0;

@@ -255,13 +255,6 @@ test_the_loss_is_the_mean_over_predictions_from_prefixes(void **state)
     toy_destroy(&t);
 }
 
-static rf_status give_arrays(rf_arrays *out, const rf_schema *model,
-                             void *context, rf_error *error)
-{
-    *out = *(const rf_arrays *)context;
-    return RF_OK;
-}
-
 static rf_status expect_cbb(rf_report *out, const rf_task *task, void *context,
                             rf_error *error)
 {
@@ -274,26 +267,25 @@ static rf_status expect_cbb(rf_report *out, const rf_task *task, void *context,
 static void test_a_device_numbers_characters_by_its_own_classes(void **state)
 {
     toy t = transformer(2, 1);
-    CHECK_OK(rf_network_record(t.model, &t.network, &err));
     float text[] = {0, 1};
-    rf_arrays arrays = {.schema = {1, 1, 2, 2, (const char *[]){"c", "b"}},
-                        .count = 1,
-                        .floats = text,
-                        .labels = (uint32_t[]){1}};
-    rf_config config = {.options = {.data = give_arrays, .context = &arrays}};
-    rf_task task = {.shard = t.model};
-    CHECK_OK(rf_arrays_work(NULL, &task, expect_cbb, &config, &err));
+    rf_named_arrays own = {{.schema = {1, 1, 2, 2, (const char *[]){"c", "b"}},
+                            .count = 1,
+                            .floats = text,
+                            .labels = (uint32_t[]){1}}};
+    rf_task task = {.shard = t.model, .recipe.batch = 1};
+    CHECK_OK(rf_arrays_work(NULL, &(rf_decline){0}, &task, expect_cbb, &own,
+                            &t.network, &(rf_config){0}, &err));
     CHECK(text[0] == 0);
 
     static const float wrong[] = {2, -1, 0.5F};
     for (size_t i = 0; i < RF_COUNT(wrong); i++) {
         text[1] = wrong[i];
-        CHECK_FAILS(rf_arrays_work(NULL, &task, expect_cbb, &config, &err),
+        CHECK_FAILS(rf_arrays_check(&own, &t.network, &err),
                     RF_EINVAL, "numbered from 0 to 1");
     }
-    arrays.floats = NULL;
-    arrays.bytes = (const uint8_t *)"ab";
-    CHECK_FAILS(rf_arrays_work(NULL, &task, expect_cbb, &config, &err),
+    own.arrays.floats = NULL;
+    own.arrays.bytes = (const uint8_t *)"ab";
+    CHECK_FAILS(rf_arrays_check(&own, &t.network, &err),
                 RF_EINVAL, "not bytes");
     toy_destroy(&t);
 }

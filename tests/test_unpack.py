@@ -95,7 +95,6 @@ def test_an_ignored_signal_stays_ignored(tmp_path, how):
     assert signal_while_unpacked(tmp_path, how, signal.SIGHUP, signal.SIG_IGN) == 0
 
 
-@pytest.mark.xfail(reason="they do not sweep up after the children that they kill")
 @pytest.mark.parametrize("command", ["launch", "sweep"])
 def test_a_stopped_parent_leaves_no_folder_of_a_child(tmp_path, how, command):
     words = [command, "--out", tmp_path / "run", "--clients", 2, "--data"]

@@ -273,7 +273,9 @@ static rf_status name_classes(rf_network *network, const Rf__Onnx__Model *file,
 {
     const char *text =
         entry_of(file->metadata_props, file->n_metadata_props, RF_KEY_CLASSES);
-    json_t *names = text ? rf_json_of_source(text) : NULL;
+    json_t *names = NULL;
+    if (text && rf_json_load(&names, text, strlen(text), err) == RF_ENOMEM)
+        return RF_ENOMEM;
     rf_status st = RF_OK;
     for (size_t i = 0;
          st == RF_OK && i < rf_graph_output(&network->graph)->extent.channels;
