@@ -46,6 +46,7 @@ rf_status certificate_begin(certifying *c, rf_error *err)
         return RF_OK;
     rf_path path;
     if (o->out) {
+        RF_TRY(workbench_check_out(c->w, err));
         RF_TRY(rf_path_join(&path, o->out, CERTIFICATE_FILE, err));
         if (rf_path_exists(path.text))
             return rf_fail(err, RF_EINVAL,

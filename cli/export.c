@@ -105,6 +105,7 @@ static rf_status prepare(target *t, workbench *w, rf_error *err)
     if (rf_path_is_same(o->out, w->model_path.text))
         return rf_fail(err, RF_EINVAL,
                        "%s is the model itself; choose another --out", o->out);
+    RF_TRY(workbench_check_out(w, err));
     if (t->kind == TO_ONNX)
         RF_TRY(prepare_onnx(w, err));
     if (t->kind == TO_FOLDER)

@@ -120,6 +120,7 @@ static rf_status merge(merger *m, workbench *w, rf_error *err)
 {
     const options *o = &w->options;
     RF_TRY(workbench_load(w, o->checkpoint, err));
+    RF_TRY(workbench_check_out(w, err));
     RF_TRY(pair_files(m, o, err));
     RF_TRY(read_sent(m, w, err));
     if (rf_shards_have_residuals(m->shards, m->trained.count))

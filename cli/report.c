@@ -7,6 +7,7 @@
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "core/memory.h"
+#include "formats/run_folder.h"
 #include "formats/source.h"
 #include "server/pages/report.h"
 #include "server/store.h"
@@ -130,6 +131,23 @@ static rf_status collect_operand(collection *c, const char *word, rf_error *err)
                          word, is_file ? "beside it" : "in it or below it");
 }
 
+/* A run's own report may be written again, but only of that run. */
+static rf_status check_out(const collection *c, const char *out, rf_error *err)
+{
+    const char *only = json_object_size(c->seen) == 1
+                           ? json_object_iter_key(json_object_iter(c->seen))
+                           : NULL;
+    if (only && strcmp(rf_path_name(out), RF_REPORT_FILE) == 0 &&
+        rf_path_is_same(rf_path_parent(out).text, only))
+        return RF_OK;
+    RF_TRY(rf_run_folder_check_output(out, err));
+    const char *folder;
+    json_t *unused;
+    json_object_foreach (c->seen, folder, unused)
+        RF_TRY(rf_run_folder_check_links(folder, out, err));
+    return RF_OK;
+}
+
 static rf_status compare(collection *c, const options *o, rf_error *err)
 {
     if (o->inputs.count == 0)
@@ -137,6 +155,7 @@ static rf_status compare(collection *c, const options *o, rf_error *err)
                        "no RUN given; name the folders of runs or sweeps");
     for (size_t i = 0; i < o->inputs.count; i++)
         RF_TRY(collect_operand(c, o->inputs.items[i], err));
+    RF_TRY(check_out(c, o->out, err));
     RF_TRY(rf_folder_create(rf_path_parent(o->out).text, err));
     rf_status st = rf_report_write(o->out, c->runs, err);
     if (st != RF_OK)

@@ -92,6 +92,7 @@ static rf_status run_shard(workbench *w, rf_error *err)
     const options *o = &w->options;
     RF_TRY(run_resolve_method(&w->options, err));
     RF_TRY(workbench_load(w, o->checkpoint, err));
+    RF_TRY(workbench_check_out(w, err));
     RF_TRY(workbench_select(w, err));
     uint32_t source = rf_checkpoint_fingerprint(w->model);
     RF_TRY(workbench_start_engine(w, err));

@@ -5,7 +5,7 @@
 
 #include "cli/console.h"
 #include "formats/checkpoint.h"
-#include "server/store.h"
+#include "formats/run_folder.h"
 #include "spectral/select.h"
 
 rf_status workbench_join(workbench *w, const char *purpose, bool as_peer,
@@ -57,13 +57,29 @@ rf_status workbench_load(workbench *w, const char *path, rf_error *err)
     return about_model(w, rf_model_check_finite(w->model, err), err);
 }
 
-static void comment_on_selection(const workbench *w, bool guessed)
+/* Advises --factorize only if there is a tensor for which it would work. */
+static void warn_of_no_factors(const rf_model *model,
+                               const rf_selection *selection)
+{
+    const rf_tensor *example = rf_select_suggest(model, selection);
+    if (example)
+        console_warn("no tensor is factorised, so every client holds the whole "
+                     "model; choose some, as in --factorize '%s'",
+                     example->name);
+    else
+        console_warn("no tensor is factorised, so every client holds the whole "
+                     "model: it trains no matrix but those of adapters and "
+                     "those named as dense");
+}
+
+static void comment_on_selection(const workbench *w,
+                                 const rf_selection *selection, bool guessed)
 {
     size_t factors = 0;
     for (size_t i = 0; i < w->model->count; i++)
         factors += w->model->tensors[i].role == RF_ROLE_FACTOR;
     if (factors == 0)
-        console_warn("no tensor is factorised; choose some with --factorize");
+        warn_of_no_factors(w->model, selection);
     else if (guessed)
         console_warn("%s does not say which layers come first and last, so "
                      "they are factorised too; leave them whole with --dense",
@@ -91,7 +107,7 @@ rf_status workbench_select(workbench *w, rf_error *err)
         st = rf_select_factors(w->model, &selection, err);
     if (st == RF_OK &&
         (o->command == SPECTRUM || rf_fleet_least(&o->fleet) < RF_KEEP_ALL))
-        comment_on_selection(w, guessed);
+        comment_on_selection(w, &selection, guessed);
     rf_strings_clear(&selection.factorize);
     rf_strings_clear(&selection.dense);
     rf_strings_clear(&selection.freeze);
@@ -157,15 +173,17 @@ rf_status workbench_truncate(workbench *w, rf_error *err)
     return st;
 }
 
+rf_status workbench_check_out(const workbench *w, rf_error *err)
+{
+    const char *out = w->options.out;
+    RF_TRY(rf_run_folder_check_output(out, err));
+    return rf_run_folder_check_links(rf_path_parent(w->model_path.text).text,
+                                     out, err);
+}
+
 rf_status workbench_save(const workbench *w, rf_error *err)
 {
     const char *out = w->options.out;
-    rf_path folder = rf_path_parent(out), run_file;
-    RF_TRY(rf_path_join(&run_file, folder.text, RF_RUN_FILE, err));
-    if (strcmp(rf_path_name(out), RF_MODEL_FILE) == 0 && rf_path_exists(out) &&
-        rf_path_exists(run_file.text))
-        return rf_fail(err, RF_EINVAL,
-                       "%s is the model of a run; choose another --out", out);
     if (rf_path_is_folder(out) || rf_text_ends_with(out, "/"))
         return rf_fail(err, RF_EINVAL,
                        "%s is a folder; --out names the file to write", out);
@@ -179,7 +197,7 @@ rf_status workbench_save(const workbench *w, rf_error *err)
         return rf_fail(
             err, RF_EINVAL,
             "%s is part of a sharded checkpoint; choose another --out", out);
-    RF_TRY(rf_folder_create(folder.text, err));
+    RF_TRY(rf_folder_create(rf_path_parent(out).text, err));
     return rf_checkpoint_write(out, w->model, RF_STORE_OWN_TYPES, err);
 }
 
@@ -187,6 +205,12 @@ rf_status workbench_recall(workbench *w, bool redraw, rf_error *err)
 {
     const options *o = &w->options;
     rf_network *network = &w->network;
+    if (!rf_model_get(w->model, RF_KEY_ARCHITECTURE))
+        return rf_fail(err, RF_EINVAL, "%s records no architecture; %s",
+                       w->model_path.text,
+                       option_find("model", o->command)
+                           ? "name one with --model"
+                           : "load it in PyTorch with refract.torch.load");
     RF_TRY(about_model(w, rf_network_recall(network, w->model, err), err));
     if (!redraw)
         return RF_OK;
@@ -199,8 +223,8 @@ rf_status workbench_recall(workbench *w, bool redraw, rf_error *err)
         return o->width == 1
                    ? RF_OK
                    : rf_fail(err, RF_EINVAL,
-                             "--width needs --model; the checkpoint's own "
-                             "architecture cannot be scaled");
+                             "a checkpoint's own architecture cannot be "
+                             "scaled; leave out --width");
     rf_graph_clear(&network->graph);
     return rf_architecture_read(&network->graph, o->model, sizing, err);
 }

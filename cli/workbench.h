@@ -63,8 +63,11 @@ rf_status workbench_record_budget(workbench *w, rf_error *err);
 /* Replaces the model with its Top-n cut for the least --keep, if below 1. */
 rf_status workbench_truncate(workbench *w, rf_error *err);
 
-/* Writes the model to --out, unless that would cost a file of another kind or
- * the model of a run. */
+/* Refuses an --out that is one of a run's own files. Call it once the model is
+ * open, as that model's run may have links to other places. */
+rf_status workbench_check_out(const workbench *w, rf_error *err);
+
+/* Writes the model to --out, unless that would cost a file of another kind. */
 rf_status workbench_save(const workbench *w, rf_error *err);
 
 /* The part of clearing that is for the examples and the network. */

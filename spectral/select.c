@@ -37,6 +37,26 @@ static bool is_embedding(const rf_tensor *t)
     return false;
 }
 
+/* An adapter is already a low-rank change to another layer. A few of its terms
+ * would save next to nothing and lose most of it, and one that starts at zero
+ * has no terms to train. These are the names that peft and its kin give. */
+static bool is_adapter(const rf_tensor *t)
+{
+    /* clang-format off */
+    static const char *const globs[] = {
+        "?(*[._])@(lora|adapter|adapters|prompt_encoder)[._]*",
+        "?(*.)@(adamss|boft|c3a|deft|delora|frod|glora|gralora|hada|hira|hra|"
+            "ia3|lokr|oft|osf|paca|psoft|pvera|randlora|tinylora|vblora|vera)_*",
+        "?(*.)@(lily|peanut)_@(A|B|router|encoders|decoders)?(.*)",
+        "?(*.)@(miss_block|poly_router|trainable_tokens_delta)?(.*)",
+    };
+    /* clang-format on */
+    for (size_t i = 0; i < RF_COUNT(globs); i++)
+        if (fnmatch(globs[i], t->name, FNM_EXTMATCH) == 0)
+            return true;
+    return false;
+}
+
 static rf_status check_globs(const rf_model *model, const rf_strings *globs,
                              const char *option, rf_error *err)
 {
@@ -100,7 +120,8 @@ rf_status rf_select_factors(rf_model *model, const rf_selection *selection,
             continue;
         position++;
         bool outer = position <= selection->dense_layers || position == layers;
-        bool chosen = !is_embedding(t) && !(model->ordered && outer);
+        bool chosen =
+            !is_embedding(t) && !is_adapter(t) && !(model->ordered && outer);
         if (selection->factorize.count)
             chosen = matches_any(t, &selection->factorize);
         else if (selection->keep_recorded && model->roles_chosen)
@@ -110,4 +131,17 @@ rf_status rf_select_factors(rf_model *model, const rf_selection *selection,
     }
     model->roles_chosen = true;
     return freeze(model, &selection->freeze, err);
+}
+
+const rf_tensor *rf_select_suggest(const rf_model *model,
+                                   const rf_selection *selection)
+{
+    const rf_tensor *largest = NULL;
+    for (const rf_tensor *t = model->tensors; t < model->tensors + model->count;
+         t++)
+        if (is_candidate(t) && !is_adapter(t) &&
+            !matches_any(t, &selection->dense) &&
+            (!largest || rf_tensor_values(t, 0) > rf_tensor_values(largest, 0)))
+            largest = t;
+    return largest;
 }

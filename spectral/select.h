@@ -13,11 +13,15 @@ typedef struct {
 } rf_selection;
 
 /* Makes each trained tensor RF_ROLE_FACTOR or RF_ROLE_DENSE, or freezes it. The
- * default is every matrix but the embeddings and, where the model knows its
- * order, the first `dense_layers` and the last. A glob that matches nothing is
- * an error.
- */
+ * default is every matrix but those of embeddings and adapters and, where the
+ * model knows its order, the first `dense_layers` and the last. A glob that
+ * matches nothing is an error. */
 rf_status rf_select_factors(rf_model *model, const rf_selection *selection,
                             rf_error *err);
+
+/* The largest trained matrix that is neither an adapter's nor named by `dense`,
+ * as an example for `factorize`; or NULL. */
+const rf_tensor *rf_select_suggest(const rf_model *model,
+                                   const rf_selection *selection);
 
 #endif

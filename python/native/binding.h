@@ -28,7 +28,7 @@ typedef struct {
      * Unless NULL, `alias` is what to call a file that stands for a dict. */
     const char *model, *alias;
 
-    /* Contexts are NULL, but for that of `train`; cli/host.h has the rest. */
+    /* Contexts are NULL, but for those that cli/host.h describes. */
     rf_log_fn *log;
     rf_train_fn *train, *evaluate;
     rf_designer designer;
@@ -47,6 +47,9 @@ typedef rf_status rf_python_fn(const rf_python_request *request, rf_error *err);
 
 rf_python_fn rf_python_simulate, rf_python_spectrum, rf_python_shard,
     rf_python_merge;
+
+/* Fails if `path` is one of a run's own files. */
+rf_status rf_python_check_output(const char *path, rf_error *err);
 
 /* What OPENBLAS_CORETYPE should have been as the library loaded, or NULL. */
 const char *rf_python_better_kernel(void);

@@ -6,6 +6,7 @@
 #include "cli/host.h"
 #include "core/memory.h"
 #include "formats/checkpoint.h"
+#include "formats/run_folder.h"
 
 static rf_status take_option(options *o, const char *key, const char *text,
                              rf_error *err)
@@ -185,6 +186,11 @@ static rf_status simulate(workbench *w, const rf_python_request *request,
 rf_status rf_python_simulate(const rf_python_request *request, rf_error *err)
 {
     return call_conduct(SIMULATE, simulate, request, err);
+}
+
+rf_status rf_python_check_output(const char *path, rf_error *err)
+{
+    return rf_run_folder_check_output(path, err);
 }
 
 const char *rf_python_better_kernel(void)
