@@ -45,8 +45,9 @@ static rf_status open_network(workbench *w, rf_error *err)
     rf_status st = rf_model_get(w->model, RF_KEY_ARCHITECTURE)
                        ? rf_network_recall(&w->network, w->model, err)
                        : rf_fail(err, RF_EINVAL,
-                                 "it records no architecture; export it to "
-                                 "ONNX, and give that");
+                                 "it records no architecture; load it in "
+                                 "PyTorch, and give what torch.onnx.export "
+                                 "writes as --onnx");
     if (st == RF_OK)
         st = rf_network_adopt(w->model, &w->network.graph, err);
     if (st == RF_OK)

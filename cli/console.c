@@ -162,7 +162,7 @@ static char *describe(const progress *p, const rf_metrics *m, double now_s)
                    p->last);
     if (isfinite(m->train_loss))
         rf_text_append(&text, "  loss %.3f", m->train_loss);
-    if (p->score.examples && p->score.accuracy == 0) /* none may be measured */
+    if (p->score.examples && isnan(p->score.accuracy))
         rf_text_append(&text, "  test loss %.3f", p->score.loss);
     else if (p->score.examples)
         rf_text_append(&text, "  accuracy %.1f%%", 100 * p->score.accuracy);

@@ -310,8 +310,8 @@ static rf_status report(const sweep *s, rf_error *err)
         console_warn("the sweep's report is not written: %s", err->message);
     json_t *summary = sweep_summarise(&s->grid, s->records);
     if (lacks_scores(s))
-        console_warn("there is no test set, so no run is scored; give --test, "
-                     "--validation or --holdout");
+        console_warn("there is no test set, so no run is scored; sweep into "
+                     "another --out with --test, --validation or --holdout");
     rf_status st = sweep_write(s->o->out, SWEEP_RESULTS_FILE, summary, err);
     if (st == RF_OK)
         st = s->o->json ? console_json(json_incref(summary), err)

@@ -1,6 +1,8 @@
 #include "cli/training.h"
 
 #include <inttypes.h>
+#include <math.h>
+#include <string.h>
 
 #include "core/clock.h"
 #include "server/moments.h"
@@ -28,7 +30,7 @@ static rf_status ask_host_to_score(rf_metrics *metrics, const training *t,
         return RF_OK;
     }
     RF_TRY(st);
-    if (!(score.accuracy >= 0 && score.accuracy <= 1))
+    if (score.accuracy < 0 || score.accuracy > 1) /* NaN means none */
         return rf_fail(err, RF_EINVAL,
                        "the evaluation's accuracy is %g, not from 0 to 1",
                        score.accuracy);
@@ -89,16 +91,30 @@ void training_log(rf_log_level level, const char *line, void *context)
         console_note("%s", line);
 }
 
-static size_t shard_values(const rf_model *model, rf_keep keep)
+static size_t trained_values(const rf_model *model, rf_keep keep)
 {
     size_t values = 0;
     for (const rf_tensor *t = model->tensors; t < model->tensors + model->count;
          t++) {
         bool sharded = t->role == RF_ROLE_FACTOR && keep < RF_KEEP_ALL;
-        values += rf_tensor_values(
-            t, sharded ? rf_keep_terms(keep, rf_tensor_side(t)) : 0);
+        if (rf_tensor_trains(t))
+            values += rf_tensor_values(
+                t, sharded ? rf_keep_terms(keep, rf_tensor_side(t)) : 0);
     }
     return values;
+}
+
+/* The ways to get a score that this run would accept. */
+static const char *scoring_advice(const training *t)
+{
+    if (t->w->network.graph.count == 0)
+        return t->run.has_model
+                   ? "a new run with --holdout has the devices score it"
+                   : "--holdout has the devices score it";
+    if (t->run.has_model) /* the others cannot change on a resume */
+        return "give --test";
+    return t->w->options.data ? "give --test, --validation or --holdout"
+                              : "give --test or --holdout";
 }
 
 static void introduce(const training *t)
@@ -108,8 +124,8 @@ static void introduce(const training *t)
     bool native = !run_has_own_trainer(&t->run);
     if (native && !host_evaluates(t) && !w->test && o->validation == 0 &&
         o->settings.holdout == 0)
-        console_warn("there is no test set, so the model is not scored; give "
-                     "--test, --validation or --holdout");
+        console_warn("there is no test set, so the model is not scored; %s",
+                     scoring_advice(t));
     if (o->quiet)
         return;
     if (o->command != SERVE && native)
@@ -127,7 +143,7 @@ static void introduce(const training *t)
                     o->fleet.keeps[i] < RF_KEEP_ALL
                 ? "up to "
                 : "",
-            shard_values(w->model, o->fleet.keeps[i]),
+            trained_values(w->model, o->fleet.keeps[i]),
             rf_model_values(w->model));
     const rf_privacy *privacy = &o->settings.privacy;
     if (rf_settings_private(&o->settings))
@@ -147,10 +163,13 @@ static void introduce(const training *t)
         console_note("writing to %s", t->run.folder.text);
 }
 
-static void show_score(const char *label, rf_evaluation score)
+static void show_score(const char *loss_label, const char *accuracy_label,
+                       rf_evaluation score)
 {
-    if (score.examples)
-        console_row(label, "%.2f%%", 100 * score.accuracy);
+    if (score.examples && isnan(score.accuracy))
+        console_row(loss_label, "%.4f", score.loss);
+    else if (score.examples)
+        console_row(accuracy_label, "%.2f%%", 100 * score.accuracy);
 }
 
 static rf_status report(training *t, double started_s, rf_error *err)
@@ -171,9 +190,9 @@ static rf_status report(training *t, double started_s, rf_error *err)
             result = rf_json_set(result, "epsilon", json_real(epsilon));
         return console_json(rf_metrics_add_scores(result, m), err);
     }
-    show_score("test accuracy", m->test);
-    show_score("validation accuracy", m->validation);
-    show_score("holdout accuracy", m->holdout);
+    show_score("test loss", "test accuracy", m->test);
+    show_score("validation loss", "validation accuracy", m->validation);
+    show_score("holdout loss", "holdout accuracy", m->holdout);
     if (epsilon > 0)
         console_row("epsilon", "%.4g at delta %g", epsilon,
                     t->w->options.settings.privacy.delta);
@@ -184,6 +203,18 @@ static rf_status report(training *t, double started_s, rf_error *err)
     if (rf_path_exists(page.text))
         console_row("report", "%s", page.text);
     return RF_OK;
+}
+
+/* As one word for a shell. A path that is too long for a message is cut. */
+static rf_path shell_quoted(const char *text)
+{
+    static const char quote[] = "'\\''";
+    rf_path word = {"'"};
+    char *end = word.text + 1;
+    for (; *text && end + sizeof quote < word.text + sizeof word.text; text++)
+        end = *text == '\'' ? stpcpy(end, quote) : mempcpy(end, text, 1);
+    *end = '\'';
+    return word;
 }
 
 static rf_status conduct(training *t,
@@ -216,8 +247,9 @@ static rf_status conduct(training *t,
                        cause.message, t->run.rounds_done);
     return rf_fail(err, st,
                    "%s; the run is safe up to round %" PRIu64
-                   ", and --resume --out '%s' continues it",
-                   cause.message, t->run.rounds_done, t->run.folder.text);
+                   ", and --resume --out %s continues it",
+                   cause.message, t->run.rounds_done,
+                   shell_quoted(t->run.folder.text).text);
 }
 
 rf_status training_conduct_for(host *h, workbench *w,

@@ -78,7 +78,9 @@ static json_t *add_score(json_t *object, const char *loss_key,
     if (score.examples == 0)
         return object;
     object = rf_json_set(object, loss_key, rf_json_of_real(score.loss));
-    return rf_json_set(object, accuracy_key, rf_json_of_real(score.accuracy));
+    return isnan(score.accuracy) ? object
+                                 : rf_json_set(object, accuracy_key,
+                                               rf_json_of_real(score.accuracy));
 }
 
 json_t *rf_metrics_add_scores(json_t *object, const rf_metrics *metrics)

@@ -56,7 +56,7 @@ rf_metrics rf_metrics_of(const rf_round *round, const rf_plan *plan,
                          const rf_model *model, rf_wire wire);
 
 /* Both take NULL for a failure, as json.h does. The second adds only the
- * evaluations to `object`. */
+ * evaluations to `object`, without any accuracy that is NaN. */
 json_t *rf_metrics_json(const rf_metrics *metrics);
 json_t *rf_metrics_add_scores(json_t *object, const rf_metrics *metrics);
 

@@ -43,10 +43,13 @@ function deviation(values) {
   return Math.sqrt(squares / Math.max(values.length - 1, 1));
 }
 
-// The first accuracy that any of the runs has, or undefined.
+// The first accuracy that any of the runs has, else the first such loss, or undefined.
 const headlineOf = (runs) =>
   Object.keys(METRICS).find(
-    (key) => key.endsWith("accuracy") && runs.some((curves) => curves[key]?.some((p) => p[1])),
+    (key) =>
+      /_(accuracy|loss)$/.test(key) &&
+      key !== "train_loss" &&
+      runs.some((curves) => curves[key]?.some((p) => p[1])),
   );
 
 // A long run's totals are thinned, so one may lie between two points.
