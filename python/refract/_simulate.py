@@ -9,10 +9,16 @@ from pathlib import Path
 from typing import Any
 
 from refract._call import await_abandoned
+from refract._errors import OK, InputError
 from refract._files import Model
 from refract._library import StrPath
 from refract._server import Command, Strategy
 from refract._task import Report, Task, perform
+
+NO_EVALUATE_CLIENT = (
+    "with train, holdout needs evaluate_client, which scores a client's "
+    "held-out examples"
+)
 
 
 @dataclass(frozen=True)
@@ -32,6 +38,7 @@ def simulate(
     out: StrPath,
     train: Callable[[Task, int], Report] | None = None,
     evaluate: Callable[[Task], Report] | None = None,
+    evaluate_client: Callable[[Task, int], Report] | None = None,
     strategy: str | Strategy | None = None,
     init: Model | None = None,
     **options: object,
@@ -42,11 +49,22 @@ def simulate(
     built-in trainer works on `data`. With it, `init` and `clients` are needed,
     and `train(task, client_index)` changes each task's tensors in place.
     `evaluate(task)` scores a copy of the whole model, in place of a test set.
+    With `holdout`, `evaluate_client(task, client_index)` scores a client's own
+    cut of the model on the examples that `train` leaves out.
     Callbacks run one at a time, on the calling thread.
     """
-    for name, callback in ("train", train), ("evaluate", evaluate):
+    callbacks = {
+        "train": train,
+        "evaluate": evaluate,
+        "evaluate_client": evaluate_client,
+    }
+    for name, callback in callbacks.items():
         if callback is not None and not callable(callback):
             raise TypeError(f"{name} must be callable, not {type(callback).__name__}")
+    if evaluate_client and not train:
+        raise InputError("evaluate_client goes with train")
+    if train and options.get("holdout") and not evaluate_client:
+        raise InputError(NO_EVALUATE_CLIENT)
     folder = Path(out).absolute() if out else out  # a callback may change folder
     in_file = init is None or isinstance(init, str | os.PathLike)
     command = Command(
@@ -66,14 +84,18 @@ def simulate(
         index = ctypes.c_size_t.from_address(number).value
         return perform(lambda task: train(task, index), report, handle, err)
 
-    def evaluate_all(report: Any, handle: int, context: None, err: Any) -> int:
-        assert evaluate
-        return perform(evaluate, report, handle, err)
+    def score(report: Any, handle: int, number: int | None, err: Any) -> int:
+        if number is None:  # a report that is left empty means no score
+            return perform(evaluate, report, handle, err) if evaluate else OK
+        if not evaluate_client:
+            raise InputError(NO_EVALUATE_CLIENT)
+        index = ctypes.c_size_t.from_address(number).value
+        return perform(lambda task: evaluate_client(task, index), report, handle, err)
 
     if train is not None:
         command.answer("train", train_one)
-    if evaluate is not None:
-        command.answer("evaluate", evaluate_all)
+    if evaluate is not None or evaluate_client is not None:
+        command.answer("evaluate", score)
     await_abandoned()
     command.run()
 

@@ -16,6 +16,7 @@ from refract._errors import ECANCELLED, EDECLINED, OK, Decline, InputError
 from refract._library import CError, CReport, CTensorView, decode, device, encode
 
 Array = NDArray[Any]
+Key = tuple[str, str]  # a tensor's name, and its part
 
 # As safetensors spells them.
 DTYPES: dict[bytes, np.dtype[Any]] = {
@@ -38,25 +39,46 @@ def view_of(address: int | None, shape: Sequence[int], dtype: DTypeLike) -> Arra
 
 @dataclass(frozen=True)
 class Report:
-    """`examples` is the weight of the update or the score; `accuracy` is 0 to 1."""
+    """`examples` is the weight of the update or the score; `accuracy` is 0 to 1,
+    or None where there is no such thing, as in a regression."""
 
     examples: int
     loss: float
-    accuracy: float = 0.0
+    accuracy: float | None = None
 
 
 class Lease:
-    """The C task, for as long as its callback runs."""
+    """The C task, for as long as its callback runs.
+
+    NumPy cannot take a view back, and one that was kept would read freed memory.
+    So a callback gets copies, made on first use, unless it asks for `zero_copy`.
+    """
 
     def __init__(self, handle: int):
         self.handle: int | None = handle
-        self.arrays: dict[tuple[str, str], Array] = {}  # by tensor and part
+        self.zero_copy = False
+        self.views: dict[Key, Array] = {}
+        self.returned: set[Key] = set()  # the parts whose changes count
+        self._given: dict[Key, Array] = {}
+
+    def array(self, key: Key) -> Array | None:
+        self.check()
+        if key in self.views and key not in self._given:
+            view = self.views[key]
+            self._given[key] = view if self.zero_copy else view.copy()[...]
+        return self._given.get(key)
+
+    def write_back(self) -> None:
+        for key in self.returned & self._given.keys():
+            if self._given[key] is not self.views[key]:
+                self.views[key][...] = self._given[key]
 
     def end(self) -> bool:
-        """Returns whether anyone still holds a view of the task's memory."""
+        """Returns whether anyone still holds one of the task's arrays."""
         self.handle = None
-        bases = [weakref.ref(a.base) for a in self.arrays.values() if a.size]
-        self.arrays.clear()
+        bases = [weakref.ref(a.base) for a in self._given.values() if a.size]
+        self._given.clear()
+        self.views.clear()
         return any(base() is not None for base in bases)
 
     def check(self) -> int:
@@ -69,8 +91,7 @@ class Lease:
 
 def _part(name: str, doc: str) -> Any:
     def get(self: "Tensor") -> Array | None:
-        self._lease.check()
-        return self._lease.arrays.get((self.name, name))
+        return self._lease.array((self.name, name))
 
     def put(self: "Tensor", values: Any) -> None:
         array = get(self)
@@ -90,9 +111,8 @@ def _part(name: str, doc: str) -> Any:
 class Tensor:
     """One tensor of a task: whole, or as the terms of `u @ diag(omega) @ v`.
 
-    As a matrix it is (rows, cols), its first dimension by all the others. The
-    arrays are C's own memory: change them in place, and keep no reference to
-    one beyond the callback. Assigning to one copies into it.
+    As a matrix it is (rows, cols), its first dimension by all the others. Change
+    the arrays in place; assigning to one copies into it.
     """
 
     values: Array | None = _part("values", "The whole tensor; None with terms.")
@@ -120,7 +140,9 @@ class Tensor:
         if view.residual:
             shape = view.rows, view.cols
             parts["residual"] = view_of(view.residual, shape, "u2")
-        lease.arrays |= {(self.name, part): array for part, array in parts.items()}
+        lease.views |= {(self.name, part): array for part, array in parts.items()}
+        if self.role != "frozen":
+            lease.returned |= {(self.name, part) for part in ("values", "u", "v")}
 
     def __repr__(self) -> str:
         return f"<Tensor {self.name!r} {self.shape} {self.role}, {self.terms} terms>"
@@ -169,6 +191,16 @@ class Task:
         return f"<Task of {self.client!r} in round {self.round}>"
 
 
+def zero_copy(callback: Callable[..., Report]) -> Callable[..., Report]:
+    """Gives the callback C's own memory. It must see to it that no view is kept."""
+
+    def wrapped(task: Task, *others: Any) -> Report:
+        task._lease.zero_copy = True
+        return callback(task, *others)
+
+    return wrapped
+
+
 def perform(
     callback: Callable[[Task], Report],
     out: "ctypes._Pointer[CReport]",
@@ -179,13 +211,14 @@ def perform(
     lease = Lease(handle)
     try:
         report = callback(Task(lease))
+        lease.write_back()
     except Decline as reason:
         words = " ".join(str(reason).split()) or "it gave no reason"
         cut = words.encode(errors="replace")[: ctypes.sizeof(CError) - 1]
         err.contents.message = cut.decode(errors="ignore").encode()
         return EDECLINED
     except BaseException as failure:
-        if lease.end():  # a debugger that showed such a local would read freed memory
+        if lease.end():  # a debugger might show such a local, and read freed memory
             traceback.clear_frames(failure.__traceback__)
         raise
     finally:
@@ -200,5 +233,6 @@ def perform(
     examples = operator.index(report.examples)
     if not 0 <= examples < 2**64:
         raise InputError(f"a report cannot be of {examples} examples")
-    out[0] = CReport(examples, float(report.loss), float(report.accuracy))
+    accuracy = math.nan if report.accuracy is None else float(report.accuracy)
+    out[0] = CReport(examples, float(report.loss), accuracy)
     return OK

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 from refract import Error, InputError
 from refract._log import note
+from refract._run_folder import check_output
 from refract.torch import hub, layers
 from refract.torch.factorised import Terms
 from refract.torch.layers import Globs
@@ -54,6 +55,7 @@ def save(
     in which they were defined. `factorize` replaces the default choice of
     weights, and `dense` wins over it. `classes` names the logits.
     """
+    check_output(path)
     calls = [] if example is None else layers.trace(model, example)
     slots = list(slots_of(model))
     for slot in slots:
@@ -62,7 +64,9 @@ def save(
     first_use = {id(s.tensor): i for i, s in reversed(list(enumerate(uses)))}
     tensors = tied_slots(model)
     tensors.sort(key=lambda tied: first_use.get(id(tied[0].tensor), len(uses)))
-    reasons = layers.choose(tensors, uses, factorize, dense)
+    reasons = layers.choose(
+        tensors, uses, layers.adapter_weights(model), factorize, dense
+    )
 
     records = [record_of(tied, reasons) for tied in tensors]
     header = {"format": "pt", **hub.metadata_of(model), **(metadata or {})}

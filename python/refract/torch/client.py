@@ -7,12 +7,13 @@ from typing import Any
 from torch import nn
 
 import refract
+from refract._task import zero_copy
 from refract.torch import data, skeleton
 from refract.torch.data import Collate, Data
+from refract.torch.losses import Loss
 from refract.torch.training import (
     Device,
     Evaluate,
-    Loss,
     MakeOptimizer,
     Train,
     Trainer,
@@ -50,7 +51,7 @@ class Client(refract.Client):
             build, pick_device(device), loss, optimizer, collate, train, evaluate
         )
         super().__init__(
-            partial(trainer.train, dataset=dataset),
-            partial(trainer.evaluate, dataset=dataset, held_out=True),
+            zero_copy(partial(trainer.train, dataset=dataset)),
+            zero_copy(partial(trainer.evaluate, dataset=dataset, held_out=True)),
             **options,
         )

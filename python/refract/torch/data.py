@@ -1,4 +1,4 @@
-"""A client's examples: splitting, holding out, batching, and the run's conventions."""
+"""A client's examples: splitting, batching, and the run's conventions."""
 
 import json
 import math
@@ -11,14 +11,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 from torch.utils._pytree import tree_map_only
-from torch.utils.data import DataLoader, IterableDataset, Subset
+from torch.utils.data import ConcatDataset, DataLoader, IterableDataset, Subset
 
 from refract import InputError, Task
 
 Data = Any  # has __len__ and __getitem__, or can be iterated over again and again
 Collate = Callable[[list[Any]], Any]
-
-GOLDEN = (math.sqrt(5) - 1) / 2
 
 
 def split(
@@ -83,33 +81,15 @@ def classes_of(dataset: Data) -> list[str] | None:
     while isinstance(dataset, Subset):
         dataset = dataset.dataset
     names = getattr(dataset, "classes", None)
+    if names is None and isinstance(dataset, ConcatDataset):
+        lists = [own for part in dataset.datasets if (own := classes_of(part))]
+        if any(own != lists[0] for own in lists):
+            raise InputError(
+                "the parts of a ConcatDataset have different classes, so a label "
+                "has no one meaning; number them alike, and set its classes"
+            )
+        return lists[0] if lists else None
     return [str(name) for name in names] if isinstance(names, Iterable) else None
-
-
-def is_held_out(position: int, share: float) -> bool:
-    """Multiples of the golden ratio spread evenly over any run of positions, and
-    an example keeps its side as the dataset grows."""
-    return (position + 1) * GOLDEN % 1 < share
-
-
-class Stream(IterableDataset[Any]):
-    def __init__(self, source: Data, wanted: Callable[[int], bool]) -> None:
-        self.source, self.wanted = source, wanted
-
-    def __iter__(self) -> Iterator[Any]:
-        return (example for i, example in enumerate(self.source) if self.wanted(i))
-
-
-def part_of(dataset: Data, share: float, held_out: bool) -> Data:
-    if not share:
-        return [] if held_out else dataset
-
-    def wanted(position: int) -> bool:
-        return is_held_out(position, share) == held_out
-
-    if is_indexed(dataset):
-        return Subset(dataset, list(filter(wanted, range(len(dataset)))))
-    return Stream(dataset, wanted)
 
 
 def chunks(

@@ -98,7 +98,7 @@ class Factorised(Tensor):
     def refusal(self, what: str) -> InputError:
         return InputError(
             f"'{self.label}' is factorised, but the model {what}; "
-            f"start the run with --dense '{self.label}'"
+            f"start a new run with --dense '{self.label}'"
         )
 
     @classmethod

@@ -1,5 +1,6 @@
 """The order of a module's layers, and which of their weights to factorise."""
 
+import re
 from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import Any
@@ -17,6 +18,7 @@ Globs = str | Sequence[str]
 PROJECTIONS = ("in_proj_weight", "q_proj_weight", "k_proj_weight", "v_proj_weight")
 EMBEDDINGS = (nn.Embedding, nn.EmbeddingBag)
 OTHER_LAYERS = (*EMBEDDINGS, nn.modules.conv._ConvNd, nn.RNNBase, nn.RNNCellBase)
+ADAPTER = re.compile(r"(^|[._])(lora|adapters?|prompt_encoder)[._]")
 
 
 class Uses(TorchFunctionMode):
@@ -50,6 +52,7 @@ def trace(model: nn.Module, example: Any) -> list[list[int]]:
             else:
                 model(*(example if isinstance(example, tuple | list) else [example]))
     finally:
+        model.train(modes[0][1])  # a model's own train() may do more than set flags
         for module, training in modes:
             module.training = training
     return uses.calls
@@ -82,19 +85,32 @@ def is_layer(slot: Slot) -> bool:
     return is_weight(slot) and bool(known)
 
 
+def adapter_weights(model: nn.Module) -> set[str]:
+    """An adapter is already a low-rank change to another layer. Each of peft's
+    layers lists the attributes that hold its own; others are known by name."""
+    prefixes = tuple(
+        f"{path}.{attribute}.".removeprefix(".")
+        for path, module in model.named_modules(remove_duplicate=False)
+        for attribute in getattr(type(module), "adapter_layer_names", ())
+    )
+    return {
+        name
+        for name, _ in model.named_parameters(remove_duplicate=False)
+        if name.startswith(prefixes) or ADAPTER.search(name)
+    }
+
+
 def obstacle(slots: list[Slot]) -> str | None:
+    """A reason to stay dense that only the weight's exact name overrules. Such a
+    weight is multiplied out each time that it is used."""
     slot = slots[0]
-    if not slot.tensor.requires_grad:
-        return "frozen"
     if any(isinstance(s.owner, EMBEDDINGS) for s in slots):
         return "embedding"
     if any(s.owner is not slot.owner for s in slots):
         return "tied"
     if not known_class(slot):
         return f"unsupported layer {type(slot.owner).__name__}"
-    if getattr(slot.owner, "groups", 1) != 1:
-        return "grouped convolution"
-    return None if slot.tensor.numel() else "empty"
+    return "grouped convolution" if getattr(slot.owner, "groups", 1) != 1 else None
 
 
 def doubt(slot: Slot, layers: list[Slot]) -> str | None:
@@ -110,9 +126,13 @@ def doubt(slot: Slot, layers: list[Slot]) -> str | None:
     return None
 
 
+def listed(globs: Globs) -> list[str]:
+    return globs.split(",") if isinstance(globs, str) else list(globs)
+
+
 def matching(weights: list[list[Slot]], globs: Globs, option: str) -> set[str]:
     names: set[str] = set()
-    for glob in globs.split(",") if isinstance(globs, str) else globs:
+    for glob in listed(globs):
         found = {w[0].name for w in weights for s in w if fnmatchcase(s.name, glob)}
         if not found:
             like = f"; they have names like {weights[0][0].name}" if weights else ""
@@ -124,7 +144,11 @@ def matching(weights: list[list[Slot]], globs: Globs, option: str) -> set[str]:
 
 
 def choose(
-    tensors: list[list[Slot]], uses: list[Slot], factorize: Globs, dense: Globs
+    tensors: list[list[Slot]],
+    uses: list[Slot],
+    adapters: set[str],
+    factorize: Globs,
+    dense: Globs,
 ) -> dict[str, str | None]:
     """For each weight, why it stays dense, or None if it is factorised."""
     weights = [slots for slots in tensors if is_weight(slots[0])]
@@ -132,11 +156,19 @@ def choose(
     wanted = matching(weights, factorize, "factorize")
     unwanted = matching(weights, dense, "dense")
 
-    def reason(slot: Slot) -> str | None:
+    def reason(slots: list[Slot]) -> str | None:
+        slot = slots[0]
+        if not slot.tensor.requires_grad:
+            return "frozen"
+        if not slot.tensor.numel():
+            return "empty"
+        named = any(s.name in listed(factorize) for s in slots)
+        if not named and (found := obstacle(slots)):
+            return found
         if slot.name in unwanted:
             return "named by dense"
         if wanted:
             return None if slot.name in wanted else "not named by factorize"
-        return doubt(slot, layers)
+        return "adapter" if slot.name in adapters else doubt(slot, layers)
 
-    return {slots[0].name: obstacle(slots) or reason(slots[0]) for slots in weights}
+    return {slots[0].name: reason(slots) for slots in weights}

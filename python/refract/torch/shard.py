@@ -1,6 +1,7 @@
 """Puts a task's tensors into a module, and the trained values back."""
 
 import warnings
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -54,10 +55,20 @@ class Shard:
                     yield
             else:
                 yield
-        finally:  # the task's memory is about to be freed
-            for tensor in self._borrowed:
-                tensor.grad = None
-                tensor.data = tensor.new_empty(0)
+        finally:
+            self._release()
+
+    def _release(self) -> None:
+        """The task's memory is about to be freed. The module is emptied, and views
+        that were kept, such as a state_dict, get memory of their own."""
+        storages = [weakref.ref(t.untyped_storage()) for t in self._borrowed]
+        for tensor in self._borrowed:
+            tensor.grad = None
+            tensor.data = tensor.new_empty(0)
+        for reference in storages:
+            storage: Any = reference()
+            if storage is not None:
+                storage._swap_data_ptr_(storage.clone())
 
     @torch.no_grad()
     def store(self) -> None:
@@ -81,8 +92,8 @@ class Shard:
             check_shape(slots[0], tuple(stored.shape), "the run")
             if len(copies) > 1 and any(t.terms for t in copies.values()):
                 raise InputError(
-                    f"the module ties tensors that the run holds apart; start the "
-                    f"run with --dense '{','.join(copies)}'"
+                    f"the module ties tensors that the run holds apart; start a "
+                    f"new run with --dense '{','.join(copies)}'"
                 )
             if stored.name not in self._held:
                 self._held[stored.name] = self._adopt(stored, slots[0])

@@ -9,13 +9,14 @@ from typing import Any
 from torch import nn
 
 import refract
-from refract.torch import checkpoint, data, skeleton
+from refract._task import zero_copy
+from refract.torch import checkpoint, data, resume, skeleton
 from refract.torch.data import Collate, Data
 from refract.torch.layers import Globs
+from refract.torch.losses import Loss
 from refract.torch.training import (
     Device,
     Evaluate,
-    Loss,
     MakeOptimizer,
     Train,
     Trainer,
@@ -29,6 +30,7 @@ def simulate(
     test: Data | None = None,
     *,
     out: str | os.PathLike[str],
+    init: str | os.PathLike[str] | None = None,
     example: Any = None,
     factorize: Globs = (),
     dense: Globs = (),
@@ -44,6 +46,7 @@ def simulate(
 ) -> "refract.Run":
     """Trains `model` with one client for each dataset, and leaves the result in it.
 
+    `init` is a run or a checkpoint to load into the model before a new run.
     `device` is PyTorch's, and `server_device` the run's `--device`. `options` are
     those of `refract.simulate`, such as `rounds`, `keep`, `strategy` and `resume`.
     """
@@ -59,31 +62,44 @@ def simulate(
         build, pick_device(device), loss, optimizer, collate, train, evaluate
     )
 
-    init = Path(out, "init.safetensors")
+    start = Path(out, "init.safetensors")
     begun = any(Path(out, name).exists() for name in ("run.yaml", "model.safetensors"))
+    globs = {"factorize": factorize, "dense": dense}
     if not begun:
+        if init is not None:
+            checkpoint.load(model, init)
         checkpoint.save(
             model,
-            init,
+            start,
             example,
             factorize=factorize,
             dense=dense,
             classes=common_classes(everything),
             quiet=quiet,
         )
-    elif not options.get("resume"):
+        # A hash of its data would show whether a client was in a private run.
+        resume.record(Path(out), [] if options.get("dp_epsilon") else datasets, globs)
+    elif options.get("resume"):
+        resume.compare(Path(out), datasets, globs)
+    else:
         raise refract.InputError(
-            f"{out} holds a run; give resume=True to go on with it"
+            f"{out} holds a run; give resume=True to go on with it, or another out"
         )
     if server_device is not None:
         options["device"] = server_device
     if test is not None:
-        options["evaluate"] = partial(trainer.evaluate, dataset=test, held_out=False)
+        options["evaluate"] = zero_copy(
+            lambda task: trainer.evaluate(task, test, held_out=False)
+        )
+    if options.get("holdout") or begun:  # run.yaml may have one
+        options["evaluate_client"] = zero_copy(
+            lambda task, client: trainer.evaluate(task, datasets[client], held_out=True)
+        )
     run = refract.simulate(
         out=out,
-        init=init,
+        init=start,
         clients=len(datasets),
-        train=lambda task, client: trainer.train(task, datasets[client]),
+        train=zero_copy(lambda task, client: trainer.train(task, datasets[client])),
         quiet=quiet,
         **options,
     )

@@ -3,24 +3,23 @@
 import hashlib
 import math
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sized
+from collections.abc import Callable, Iterator, Sized
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 from torch.optim import SGD, Optimizer
 from torch.utils.data import default_collate
 
 from refract import Decline, InputError, Report, Task
 from refract._log import logger
-from refract.torch import data, recipe
+from refract.torch import data, holdout, losses, recipe
 from refract.torch.data import Collate, Data
+from refract.torch.losses import Loss
 from refract.torch.shard import Shard
 
-Loss = Callable[[Any, Any], Tensor]
 MakeOptimizer = Callable[[list[nn.Parameter], float], Optimizer]
 Train = Callable[[nn.Module, "Local"], Report | float]
 Evaluate = Callable[[nn.Module, "Local"], Report]
@@ -62,7 +61,9 @@ class Local:
         )
         for _ in range(task.epochs if training else 1):
             seen = 0
-            for chunk in data.chunks(self.dataset, task.batch, training, normed):
+            for chunk in data.chunks(
+                self.dataset, self._trainer.batch, training, normed
+            ):
                 if task.cancelled:
                     raise Decline("the task was cancelled")
                 if normed and self.examples == 1:
@@ -74,7 +75,7 @@ class Local:
 
     def loss(self, batch: Any) -> Tensor:
         """Runs the model on a batch, and gives its mean loss."""
-        return forward(self._shard.model, batch, self._trainer.loss)[0]
+        return losses.forward(self._shard.model, batch, self._trainer.loss)[0]
 
     def complete_gradients(self) -> None:
         """Adds the Frobenius decay to the gradients, and scales them by ClipLR."""
@@ -96,67 +97,6 @@ class Local:
         with torch.no_grad():
             for factor, before, share in slowed:
                 factor.lerp_(before, 1 - share)
-
-
-def forward(model: nn.Module, batch: Any, loss: Loss | None) -> tuple[Tensor, Any, Any]:
-    """The loss, the logits and the labels."""
-    labels: Any
-    if isinstance(batch, Mapping):
-        inputs, labels = dict(batch), batch.get("labels")
-        if loss:
-            inputs.pop("labels", None)
-        output = model(**inputs)
-        if not loss:
-            return own_loss(output), getattr(output, "logits", None), labels
-    elif isinstance(batch, tuple) and len(batch) > 1:
-        output, labels = model(*batch[:-1]), batch[-1]
-    else:
-        raise InputError(
-            "a batch must be (inputs, labels) or a dict of the model's keywords"
-        )
-    logits = getattr(output, "logits", output)
-    return (loss or cross_entropy)(logits, labels), logits, labels
-
-
-def own_loss(output: Any) -> Tensor:
-    loss = output.get("loss") if isinstance(output, Mapping) else output
-    if isinstance(loss, tuple):
-        loss = loss[0]
-    if not isinstance(loss, Tensor) or loss.dim():
-        raise InputError(
-            "the model returned no loss; give each example 'labels', or loss="
-        )
-    return loss
-
-
-def by_position(logits: Tensor, labels: Tensor) -> bool:
-    """Whether classes come last, as in a sequence model, and not second."""
-    return logits.shape[:-1] == labels.shape
-
-
-def cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
-    if labels.is_floating_point():
-        return F.cross_entropy(logits, labels)
-    if by_position(logits, labels):
-        logits, labels = logits.flatten(0, -2), labels.flatten()
-    return F.cross_entropy(logits, labels.long())
-
-
-def hits(logits: Any, labels: Any, shifted: bool) -> Tensor:
-    """Whether each class label was predicted; empty if there are none."""
-    if isinstance(logits, Tensor) and isinstance(labels, Tensor) and logits.dim() > 1:
-        guesses = logits.argmax(-1 if by_position(logits, labels) else 1)
-        if guesses.shape == labels.shape and not labels.is_floating_point():
-            if shifted and labels.dim() == 2:
-                guesses, labels = guesses[:, :-1], labels[:, 1:]
-            return guesses.eq(labels)[labels >= 0]
-    return torch.empty(0)
-
-
-def shifts_labels(model: Any) -> bool:
-    """Hugging Face's causal language models take their inputs as labels."""
-    generates = hasattr(model, "can_generate") and model.can_generate()
-    return generates and not model.config.is_encoder_decoder
 
 
 def pick_device(device: Device) -> torch.device:
@@ -192,10 +132,12 @@ class Trainer:
     collate: Collate | None = None
     own_train: Train | None = None
     own_evaluate: Evaluate | None = None
+    batch: int = 1  # of the latest task to give one; a server's evaluations do not
     _reported: set[str] = field(default_factory=set)
+    _checked_streams: set[int] = field(default_factory=set)  # by id
 
     def train(self, task: Task, dataset: Data) -> Report:
-        part = data.part_of(dataset, task.holdout, held_out=False)
+        part = self._part_of(dataset, task.holdout, held_out=False)
         with self._open(task, dataset, part, True) as (shard, local):
             with torch.enable_grad():
                 result = (self.own_train or self._descend)(shard.model, local)
@@ -207,9 +149,17 @@ class Trainer:
             return Report(local.examples, float(result))
 
     def evaluate(self, task: Task, dataset: Data, held_out: bool) -> Report:
-        part = data.part_of(dataset, task.holdout, True) if held_out else dataset
+        part = self._part_of(dataset, task.holdout, True) if held_out else dataset
         with self._open(task, dataset, part, False) as (shard, local), torch.no_grad():
             return (self.own_evaluate or self._score)(shard.model, local)
+
+    def _part_of(self, dataset: Data, share: float, held_out: bool) -> Data:
+        with GENERATORS:
+            is_stream = not data.is_indexed(dataset)
+            if share and is_stream and id(dataset) not in self._checked_streams:
+                holdout.check_stream(dataset)
+                self._checked_streams.add(id(dataset))
+            return holdout.part_of(dataset, share, held_out)
 
     @contextmanager
     def _open(
@@ -217,9 +167,12 @@ class Trainer:
     ) -> Iterator[tuple[Shard, Local]]:
         if isinstance(part, Sized) and not len(part):
             raise Decline("there are no examples")
+        self.batch = task.batch or self.batch
         with seeded(task, self.device):
-            shard = Shard(self.make_skeleton().train(training), task, self.device)
+            shard = Shard(self.make_skeleton(), task, self.device)
             with shard.bound():
+                # Only now, as a model's own train() may look at its weights.
+                shard.model.train(training)
                 unused = [name for name, t in shard.unused.items() if t.trains]
                 if not self._reported.issuperset(unused):
                     self._reported.update(unused)
@@ -234,29 +187,37 @@ class Trainer:
             optimizer = self.optimizer(local.parameters, task.rate)
         else:
             optimizer = SGD(local.parameters, task.rate, momentum=task.momentum)
-        total, count = 0.0, 0
+        mean = losses.Mean()
         for batch in local.batches():
-            loss = local.loss(batch)
-            total += loss.item() * local.batch_size
-            count += local.batch_size
-            if not math.isfinite(total):
+            loss, criterion = losses.forward(model, batch, self.loss)
+            if not mean.add(loss, criterion, local.batch_size):
+                continue
+            del criterion  # its logits may be large
+            if not math.isfinite(mean.total):
                 raise Decline("training diverged")
             torch.autograd.backward(loss)
             local.step(optimizer)
-        if not count:
+        if not mean.weight:
             raise Decline("there are no examples")
-        return total / count
+        return mean.total / mean.weight
 
     def _score(self, model: nn.Module, local: Local) -> Report:
-        total, count, right, labelled = 0.0, 0, 0, 0
+        mean, right, labelled, has_accuracy = losses.Mean(), 0, 0, True
         for batch in local.batches():
-            loss, logits, labels = forward(model, batch, self.loss)
-            shifted = isinstance(batch, Mapping) and shifts_labels(model)
-            found = hits(logits, labels, shifted)
-            total += loss.item() * local.batch_size
-            count += local.batch_size
-            right += int(found.sum())
-            labelled += len(found)
-        if not count:
+            try:
+                loss, criterion = losses.forward(model, batch, self.loss)
+            except losses.NoDefaultLoss as reason:
+                if self.own_train:  # it has a loss of its own, so the run is sound
+                    raise Decline(str(reason)) from None
+                raise
+            mean.add(loss, criterion, local.batch_size)
+            hits = criterion.hits(local.batch_size) if criterion else None
+            if hits is None:
+                has_accuracy = False
+            else:
+                right += int(hits.sum())
+                labelled += hits.numel()
+        if not mean.weight:
             raise Decline("there are no examples")
-        return Report(count, total / count, right / max(labelled, 1))
+        accuracy = right / labelled if has_accuracy else None
+        return Report(local.examples, mean.total / mean.weight, accuracy)
