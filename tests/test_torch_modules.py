@@ -311,7 +311,7 @@ class Streamed(torch.utils.data.IterableDataset):
 
 @pytest.mark.parametrize("wrap", [lambda dataset: dataset, Streamed])
 def test_held_out_examples_are_scored_and_never_trained_on(wrap):
-    dataset = wrap(TensorDataset(torch.arange(40), torch.zeros(40)))
+    dataset = wrap(TensorDataset(torch.arange(400), torch.zeros(400)))
     task, seen = task_for(small(), holdout=0.25, epochs=2), {True: [], False: []}
 
     def look(model, local):
@@ -320,8 +320,9 @@ def test_held_out_examples_are_scored_and_never_trained_on(wrap):
 
     trainer = trainer_of(small, own_train=look, own_evaluate=look)
     scored = trainer.evaluate(task, dataset, held_out=True).examples
-    assert 9 <= scored <= 11 and trainer.train(task, dataset).examples == 40 - scored
-    assert sorted(seen[True] + 2 * seen[False]) == sorted(2 * list(range(40)))
+    assert abs(scored - 100) <= 26  # three deviations of a binomial
+    assert trainer.train(task, dataset).examples == 400 - scored
+    assert sorted(seen[True] + 2 * seen[False]) == sorted(2 * list(range(400)))
 
 
 def test_a_task_decides_the_order_and_leaves_the_callers_generator():

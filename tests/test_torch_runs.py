@@ -23,45 +23,15 @@ from tests.support.datasets import fashion, write_idx
 from tests.support.program import metrics_of, model_bytes
 from tests.support.program import refract as program
 from tests.support.serving import lab_fixture, turnout  # noqa: F401
+from tests.support.torch_runs import (
+    blobs,
+    join,
+    mlp,
+    seed_and_one_thread,  # noqa: F401
+    simulate,
+)
 
 pytestmark = [pytest.mark.binding, pytest.mark.filterwarnings("ignore:a shard at keep")]
-
-
-@pytest.fixture(autouse=True)
-def seed_and_one_thread():
-    torch.manual_seed(0)
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    yield
-    torch.set_num_threads(threads)
-
-
-def simulate(*arguments, **options):
-    usual = {"device": "cpu", "threads": 1, "quiet": True, "rounds": 1}
-    return refract.torch.simulate(*arguments, **usual | options)
-
-
-def join(server, make_model, dataset, **options):
-    with refract.torch.Client(
-        make_model,
-        dataset,
-        device="cpu",
-        server=server.url,
-        token=server.token,
-        quiet=True,
-        **options,
-    ) as client:
-        client.run()
-
-
-def mlp():
-    layers = nn.Linear(6, 16), nn.ReLU(), nn.Linear(16, 16), nn.ReLU(), nn.Linear(16, 3)
-    return nn.Sequential(*layers)
-
-
-def blobs(count):
-    labels = torch.arange(count) % 3
-    return TensorDataset(torch.randn(count, 6) + 3 * torch.eye(3, 6)[labels], labels)
 
 
 @pytest.mark.parametrize(("keep", "strategy"), [(0.1, "unbiased"), (1, "top-n")])
@@ -291,3 +261,31 @@ def test_a_timm_model_with_a_new_head_loads_back_with_timm(tmp_path):
     loaded = timm.create_model(f"local-dir:{tmp_path / 'folder'}", pretrained=True)
     torch.testing.assert_close(loaded.state_dict(), model.state_dict())
     assert loaded.bn1.num_batches_tracked == 1
+
+
+def test_a_state_dict_that_training_keeps_outlives_its_task(tmp_path):
+    kept = []
+
+    def train(model, local):
+        state = model.state_dict()
+        kept.append((state, copy.deepcopy(state)))
+        return 1.0
+
+    simulate(mlp(), [blobs(4)] * 3, out=tmp_path, train=train, rounds=3)
+    for state, copied in kept:
+        torch.testing.assert_close(state, copied, rtol=0, atol=0)
+
+
+def test_a_models_own_train_method_sees_real_weights(tmp_path):
+    class Looks(nn.Sequential):
+        def train(self, mode=True):
+            assert not self[0].weight.is_meta
+            return super().train(mode)
+
+    run = simulate(Looks(*mlp()).eval(), [blobs(4)], blobs(4), out=tmp_path)
+    assert run.metrics[0]["clients"] == 1 and run.metrics[0]["test_loss"] > 0
+
+
+def test_frozen_tensors_are_not_counted_as_trained(tmp_path, capfd):
+    simulate(mlp(), [blobs(4)], out=tmp_path, keep=1, freeze="0.*,2.*", quiet=False)
+    assert "trains 51 parameters; the model has 435" in capfd.readouterr().err
