@@ -34,7 +34,7 @@ def sides(dataset, name_of):
         return Report(1, 0)
 
     task = SimpleNamespace(tensors={}, metadata={}.get, holdout=0.3, clip_lr=0)
-    task.seed, task.round, task.client = 1, 1, "a"
+    task.seed, task.round, task.client, task.batch = 1, 1, "a", 4
     trainer = Trainer(nn.Module, torch.device("cpu"), own_train=look, own_evaluate=look)
     trainer.train(task, dataset)
     trainer.evaluate(task, dataset, held_out=True)
