@@ -169,10 +169,11 @@ def test_a_device_is_advised_no_flag_of_the_server(lab):
 
 @pytest.mark.xfail(reason="the advice names no model")
 def test_the_eval_that_export_advises_runs_as_it_is_shown():
-    message = said_by("export motion --keep 0.1 --out a.safetensors")
+    succeeds(f"{SIMULATE} --keep 1 --out whole")
+    message = said_by("export whole --keep 0.1 --out a.safetensors")
     line = re.search("`refract (eval .*)`", message)[1]
-    advised = refract(*shlex.split(line.replace("PATH", "recordings")))
-    assert advised == refract("eval", "a.safetensors", data="recordings")
+    advised = refract(*shlex.split(line.replace("PATH", "table.csv")))
+    assert advised == refract("eval", "a.safetensors", data="table.csv")
 
 
 def test_a_resumed_run_is_advised_only_what_may_change():
