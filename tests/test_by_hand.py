@@ -273,7 +273,7 @@ def test_nothing_earlier_is_lost_to_a_slip_or_a_full_disk(tmp_path, site, traine
     before = snapshot(tmp_path)
     assert "holds shards already" in refusal("shard", site.model, out=site.sent)
     assert "the model itself" in refusal("export", site.model, keep=0.1, out=site.model)
-    assert "the model of a run" in refusal(
+    assert "belongs to the run" in refusal(
         "export", site.model, out=run / "model.safetensors"
     )
     assert "must end in .safetensors" in refusal(

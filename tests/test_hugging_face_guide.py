@@ -19,7 +19,7 @@ from tests.test_docs import blocks_of
 pytestmark = pytest.mark.binding
 
 GUIDE = ROOT / "docs/guides/hugging-face.md"
-TEXT = "To be, or not to be, that is the question.\n" * 20  # at least four rows of 64 tokens
+TEXT = "To be, or not to be, that is the question.\n" * 20  # 4 rows of 64 tokens
 
 
 @pytest.fixture
