@@ -14,6 +14,7 @@ static bool is_reserved(const char *name)
         /* Of every run. */
         "run.yaml", "metrics.jsonl", "privacy.jsonl", "model.safetensors",
         "optimizer-*.safetensors", "report.html", "events.out.tfevents.*",
+        "fingerprints.json",
         /* Of a served run. */
         "best.safetensors", "models", "spool", "clients", "devices.jsonl",
         "evaluations.jsonl", "endpoint", "server.json", "join.token",

@@ -270,6 +270,7 @@ def test_half_precision_keeps_its_type_and_cannot_overflow(tmp_path):
 def test_nothing_earlier_is_lost_to_a_slip_or_a_full_disk(tmp_path, site, trained):
     run = shutil.copytree(trained, tmp_path / "run")
     site.out.write_text("earlier")
+    (run / "notes.txt").write_text("mine")
     before = snapshot(tmp_path)
     assert "holds shards already" in refusal("shard", site.model, out=site.sent)
     assert "the model itself" in refusal("export", site.model, keep=0.1, out=site.model)
@@ -281,7 +282,8 @@ def test_nothing_earlier_is_lost_to_a_slip_or_a_full_disk(tmp_path, site, traine
     )
 
     for out, words in (
-        (run / "metrics.jsonl", "no .safetensors"),
+        (run / "metrics.jsonl", "belongs to the run"),
+        (run / "notes.txt", "no .safetensors"),
         (site.sent / FIRST, "among the shards"),
     ):
         assert words in refusal("merge", site.model, **site.flags | {"out": out})
