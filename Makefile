@@ -84,7 +84,7 @@ $(foreach isa,$(ISAS) wide,$(eval $(call isa_rule,$(isa))))
 
 # What a device links: no BLAS, and no image decoders.
 DEVICE_FORMATS := $(addprefix formats/,checkpoint_*.c dataset.c json.c \
-                  safetensors_*.c scaling.c source.c yaml.c)
+                  run_folder.c safetensors_*.c scaling.c source.c yaml.c)
 DEVICE_TRANSPORT := $(filter-out transport/http_server% transport/listener.c \
                     transport/certificate.c transport/secret.c,$(wildcard transport/*.c))
 DEVICE := $(call objects,core/*.c nn/*.c nn/kernels/*.c client/*.c $(DEVICE_FORMATS) \

@@ -66,12 +66,16 @@ rf_status workbench_warn_of_discard(workbench *w, rf_keep keep, rf_error *err)
 {
     discard d;
     RF_TRY(discard_measure(&d, w, keep, err));
-    if (d.share > MUCH)
-        console_warn(
-            "keep %g discards %.0f%% of the factorised layers' squared norm, "
-            "so this may score far below the whole model; `refract eval "
-            "--keep` shows how far",
-            rf_keep_ratio(keep), 100 * d.share);
+    if (d.share <= MUCH)
+        return RF_OK;
+    bool can_eval = rf_model_get(w->model, RF_KEY_ARCHITECTURE) &&
+                    rf_text_ends_with(w->options.out, ".safetensors");
+    console_warn("keep %g discards %.0f%% of the factorised layers' squared "
+                 "norm, so this may score far below the whole model; %s%s%s",
+                 rf_keep_ratio(keep), 100 * d.share,
+                 can_eval ? "`refract eval " : "--keep 1 writes that",
+                 can_eval ? w->options.out : "",
+                 can_eval ? " --data PATH` shows how far" : "");
     return RF_OK;
 }
 

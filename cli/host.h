@@ -10,7 +10,8 @@ typedef struct {
     /* Each may be NULL. With `train` the run has no data and no network; its
      * context is the client's number, a size_t, and threads call it at once.
      * `evaluate` is given a copy of the whole model, and stands for the test
-     * set. */
+     * set. With `train` and a holdout it is also given each client's own cut,
+     * and that client's number as its context. */
     rf_train_fn *train, *evaluate;
 
     /* Stands for --init, unless it is NULL. A new run takes it over. */

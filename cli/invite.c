@@ -1,6 +1,7 @@
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "core/memory.h"
+#include "formats/run_folder.h"
 #include "formats/yaml.h"
 
 #define INVITE_FORMAT 1
@@ -61,6 +62,7 @@ static rf_status run_invite(workbench *w, rf_error *err)
     const options *o = &w->options;
     rf_contact contact;
     RF_TRY(rf_contact_read(&contact, o->checkpoint, err));
+    RF_TRY(rf_run_folder_check_output(o->out, err));
     if (rf_path_exists(o->out))
         return rf_fail(err, RF_EINVAL, "%s exists; choose another --out",
                        o->out);

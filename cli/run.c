@@ -178,12 +178,13 @@ static rf_status check_own_trainer(const run *r, const options *o,
         return rf_fail(err, RF_EINVAL,
                        "attack: labels needs the built-in trainer; a train "
                        "function can reverse its own");
-    const char *native = o->data                   ? "data"
-                         : o->test                 ? "test"
-                         : o->model                ? "model"
-                         : o->validation > 0       ? "validation"
-                         : o->settings.holdout > 0 ? "holdout"
-                                                   : NULL;
+    const char *native = o->data             ? "data"
+                         : o->test           ? "test"
+                         : o->model          ? "model"
+                         : o->validation > 0 ? "validation"
+                         : o->settings.holdout > 0 && !r->host->evaluate
+                             ? "holdout"
+                             : NULL;
     if (native)
         return rf_fail(err, RF_EINVAL,
                        "%s '%s', which is for the built-in trainer and cannot "

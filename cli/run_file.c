@@ -74,8 +74,8 @@ static rf_status read_entries(options *o, const rf_yaml *root, origin from,
                        format->line, RUN_FILE_FORMAT);
     if (rf_yaml_get(root, "layers"))
         return rf_fail(
-            err, RF_EINVAL,
-            "this is an architecture, not a run file; give it as --model");
+            err, RF_EINVAL, "this is an architecture, not a run file%s",
+            option_find("model", o->command) ? "; give it as --model" : "");
 
     for (const rf_yaml *entry = root->items; entry < root->items + root->count;
          entry++) {

@@ -11,6 +11,24 @@ typedef struct {
     bool learnt;      /* from any update, since this process began */
 } population;
 
+/* A client that declines, as one without held-out examples does, has no score.
+ */
+static rf_status score_client(rf_report *out, const training *t,
+                              const rf_task *task, size_t client, rf_error *err)
+{
+    const population *p = t->context;
+    if (!run_has_own_trainer(&t->run))
+        return rf_evaluate_locally(out, task, &p->locals[client], err);
+    rf_task own = *task;
+    own.info.client = p->members[client].name;
+    own.info.round = t->run.rounds_done + 1;
+    rf_status st = t->run.host->evaluate(out, &own, &p->numbers[client], err);
+    if (st != RF_EDECLINED)
+        return st;
+    console_warn("%s has no score: %s", own.info.client, err->message);
+    return RF_OK;
+}
+
 /* Each client of one class scores that class's Top-n model. */
 static rf_status score_class(rf_evaluation *sums, const training *t,
                              rf_keep keep, rf_error *err)
@@ -26,7 +44,7 @@ static rf_status score_class(rf_evaluation *sums, const training *t,
     for (size_t c = 0; st == RF_OK && c < p->count; c++) {
         rf_report report = {0};
         if (p->members[c].keep == keep)
-            st = rf_evaluate_locally(&report, &task, &p->locals[c], err);
+            st = score_client(&report, t, &task, c, err);
         sums->examples += (size_t)report.examples;
         sums->loss += (double)report.examples * report.loss;
         sums->accuracy += (double)report.examples * report.accuracy;

@@ -4,6 +4,7 @@
 
 #include "core/clock.h"
 #include "core/memory.h"
+#include "formats/run_folder.h"
 
 #define SHORTEST_WAIT_S 0.1 /* for a server that does not hold polls */
 
@@ -21,6 +22,7 @@ static rf_status check_model_file(const char *path, rf_error *err)
 {
     if (!*rf_path_name(path) || rf_path_is_folder(path))
         return rf_fail(err, RF_EINVAL, "'%s' cannot be the model's file", path);
+    RF_TRY(rf_run_folder_check_output(path, err));
     return access(rf_path_parent(path).text, W_OK) == 0
                ? RF_OK
                : rf_fail_errno(err, "write", path);

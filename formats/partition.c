@@ -364,9 +364,10 @@ rf_status rf_partition_create(rf_partition **out, const rf_dataset *data,
         return rf_fail(err, RF_EINVAL, "there must be at least one client");
     size_t most = rf_partition_most_clients(data, scheme, validation);
     if (clients > most)
-        return rf_fail(err, RF_EINVAL,
-                       "%zu %s are too few for %zu clients; lower --clients",
-                       most, natural ? "owners" : "training examples", clients);
+        return rf_fail(
+            err, RF_EINVAL,
+            "%zu %s are too few for %zu clients; split them among fewer", most,
+            natural ? "owners" : "training examples", clients);
     rf_partition *p = rf_malloc(1, sizeof *p);
     if (!p)
         return rf_fail_nomem(err);

@@ -69,7 +69,7 @@ static rf_status inspect(bool *vacant, const char *folder,
             err, RF_EINVAL,
             "cannot write the folder %s: the model records no " RF_CONFIG_FILE
             "; name the folder that it came from with --base, or export to a "
-            ".safetensors or .onnx file",
+            ".safetensors file",
             folder);
     rf_strings names = {0};
     rf_status st =

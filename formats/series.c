@@ -160,8 +160,9 @@ rf_status rf_series_cut(rf_dataset **out, const rf_series *series,
         return rf_fail(
             err, RF_EINVAL,
             "no recording fills a window of %zu rows; the longest with one "
-            "label and one client has %zu, so give a smaller --window",
-            window, c.longest);
+            "label and one client has %zu%s",
+            window, c.longest,
+            how->extent.channels ? "" : ", so give a smaller --window");
     if (c.short_runs)
         rf_reading_note(
             how, "left out %zu recording%s shorter than the window of %zu rows",

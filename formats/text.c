@@ -115,8 +115,9 @@ static rf_status count_examples(cutter *c, const rf_corpus *corpus,
     if (c->examples == 0)
         return rf_fail(err, RF_EINVAL,
                        "no %s has more than the %zu characters of a window; "
-                       "give more text or a smaller --window",
-                       corpus->unit, c->window);
+                       "give more text%s",
+                       corpus->unit, c->window,
+                       how->extent.channels ? "" : " or a smaller --window");
     if (c->short_passages)
         rf_reading_note(
             how,

@@ -65,7 +65,7 @@ CERTIFY = "certify run --eps 0.1 --examples 1"
         (SIMULATE, "give --test, --validation or --holdout", "--test table.csv"),
         (SIMULATE, "give --test, --validation or --holdout", "--validation 0.2"),
         (SIMULATE, "give --test, --validation or --holdout", "--holdout 0.2"),
-        (f"{SIMULATE} --clients 99", "lower --clients", "--clients 9"),
+        (f"{SIMULATE} --clients 99", "split them among fewer", "--clients 9"),
         (f"{SIMULATE} --guard 0.5", "give 1 or more, or 0", "--guard 1"),
         (f"{SIMULATE} --out run", "or choose another --out", "--out new"),
         (f"{SIMULATE} --dp-epsilon 8", "give --scaling each", "--scaling each"),
@@ -141,7 +141,6 @@ def test_what_would_be_refused_is_not_advised(line, cause, refused):
     assert cause in message and refused not in message
 
 
-@pytest.mark.xfail(reason="these messages advise what is refused")
 @pytest.mark.parametrize(
     ("line", "cause", "refused"),
     [
@@ -157,7 +156,6 @@ def test_readers_and_writers_advise_only_what_the_command_takes(line, cause, ref
     assert cause in message and refused not in message
 
 
-@pytest.mark.xfail(reason="a device is advised --clients")
 def test_a_device_is_advised_no_flag_of_the_server(lab):
     invite = lab.serve("served", init="run", **SERVE).invite()[0]
     device = lab.start(
@@ -167,7 +165,6 @@ def test_a_device_is_advised_no_flag_of_the_server(lab):
     assert "--clients" not in device.log
 
 
-@pytest.mark.xfail(reason="the advice names no model")
 def test_the_eval_that_export_advises_runs_as_it_is_shown():
     succeeds(f"{SIMULATE} --keep 1 --out whole")
     message = said_by("export whole --keep 0.1 --out a.safetensors")

@@ -116,7 +116,6 @@ def test_whatever_a_served_run_writes_is_known_as_its_own(lab, data):
             assert "belongs to the run" in refusal("report", lab.run, out=path)
 
 
-@pytest.mark.xfail(reason="invite and client do not check their outputs")
 def test_invite_and_a_device_refuse(lab, data):
     server = lab.serve(test=data, clients=1, rounds=1, **TINY)
     for name in "privacy.jsonl", "best.safetensors":

@@ -119,7 +119,6 @@ def test_examples_that_cannot_be_known_again_are_not_held_out(wrap):
         sides(wrap(Noisy(range(40), np.random.default_rng(0).random)), first)
 
 
-@pytest.mark.xfail(reason="a run with a train function refuses holdout")
 def test_a_simulation_scores_each_clients_held_out_examples(tmp_path):
     model, datasets = mlp(), [blobs(40), blobs(70)]
     held = [

@@ -156,7 +156,6 @@ def test_the_report_and_tensorboard_show_a_regressions_loss(tmp_path, browser):
         assert "accuracy" not in page.locator("body").inner_text().lower()
 
 
-@pytest.mark.xfail(reason="the SDK refuses a score without an accuracy")
 def test_a_device_scores_a_regression_without_an_accuracy(lab, tmp_path):
     refract.torch.save(mlp(1), start := tmp_path / "start.safetensors", quiet=True)
     server = lab.serve(init=start, clients=1, rounds=1, holdout=0.3, keep=1)

@@ -173,8 +173,9 @@ static rf_status look_around(rf_hub *hub, rhythm *r, rf_error *err)
     rf_scores_report(hub);
     if (unheard)
         RF_LOG(hub, WARNING,
-               "%zu devices have not heard that the run is over; --resume "
-               "--stay serves them",
+               "%zu devices have not heard that the run is over; `refract "
+               "serve --resume "
+               "--stay` serves them",
                unheard);
     return s->rounds_done < s->settings->rounds || unheard
                ? rf_registry_leave(hub->registry, NULL, s->settings->rounds,
