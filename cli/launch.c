@@ -88,8 +88,9 @@ static bool reap(children *c, size_t index, int *status, int flags)
     return true;
 }
 
-/* A client that is killed is like a device that dies, and deadlines deal with
- * it. One that gives up has said why, and the others would too. */
+/* A client that is killed or stopped is like any device that goes, and the
+ * rounds deal with it. One that gives up has said why, and the others would
+ * too. */
 static rf_status supervise(void *context, size_t needed, rf_error *err)
 {
     const training *t = context;
@@ -97,6 +98,8 @@ static rf_status supervise(void *context, size_t needed, rf_error *err)
     for (size_t i = 0; i < c->count; i++) {
         int status;
         if (!reap(c, i, &status, WNOHANG))
+            continue;
+        if (WIFEXITED(status) && WEXITSTATUS(status) == 0) /* it has said so */
             continue;
         if (WIFEXITED(status))
             return rf_fail(err, RF_EIO, "%s exited with status %d",

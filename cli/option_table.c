@@ -152,7 +152,8 @@ const option option_table[] = {
      as_fleet, AT(fleet)},
     {"memory", "SIZE", NULL, CLIENT, IS_LIST,
      "the most that this process may hold, examples included; it joins the "
-     "largest class that fits, and picks a micro-batch",
+     "largest class that fits, and picks a micro-batch; by default training "
+     "takes at most 1G besides the examples",
      as_budgets, AT(memory)},
     {"memory", "SIZE", NULL, PLAN, IS_LIST,
      "the most that a device's process may hold; of a fleet, the least",
@@ -399,7 +400,7 @@ const option option_table[] = {
      "allow plain HTTP beyond loopback, where others can read the tokens",
      as_switch, AT(access.insecure)},
     {"max-connections", "N", "16384", SERVING, MAY_CHANGE,
-     "further connections are closed at once",
+     "past it, the oldest connection without a token makes room",
      as_count, AT(limits.connections), 1, 1e7},
     {"max-devices", "N", "100000", SERVING, MAY_CHANGE,
      "further devices cannot join",

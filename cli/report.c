@@ -9,6 +9,7 @@
 #include "core/memory.h"
 #include "formats/run_folder.h"
 #include "formats/source.h"
+#include "server/ledger.h"
 #include "server/pages/report.h"
 #include "server/store.h"
 
@@ -21,6 +22,7 @@ typedef struct {
     json_t *seen;   /* the real paths of those, as keys */
     size_t found;   /* counting a run that is named twice */
     size_t folders; /* that have been looked into */
+    bool secret;    /* one of the runs is private */
 } collection;
 
 static rf_status add_run(collection *c, const char *folder, const char *name,
@@ -35,6 +37,9 @@ static rf_status add_run(collection *c, const char *folder, const char *name,
     if (json_array_size(c->runs) == MAX_RUNS)
         return rf_fail(err, RF_EINVAL, "a report holds at most %d runs",
                        MAX_RUNS);
+    rf_path ledger;
+    RF_TRY(rf_path_join(&ledger, folder, RF_LEDGER_FILE, err));
+    c->secret |= rf_path_exists(ledger.text);
     json_t *run;
     uint64_t gaps;
     RF_TRY(rf_report_read_run(
@@ -107,7 +112,7 @@ rf_status report_in_place(const char *folder, rf_error *err)
     collection c = {json_array(), json_object()};
     rf_status st = collect(&c, root.text, strlen(root.text) + 1, 0, err);
     if (st == RF_OK)
-        st = rf_report_write(path.text, c.runs, err);
+        st = rf_report_write(path.text, c.runs, c.secret, err);
     clear(&c);
     return st;
 }
@@ -157,7 +162,7 @@ static rf_status compare(collection *c, const options *o, rf_error *err)
         RF_TRY(collect_operand(c, o->inputs.items[i], err));
     RF_TRY(check_out(c, o->out, err));
     RF_TRY(rf_folder_create(rf_path_parent(o->out).text, err));
-    rf_status st = rf_report_write(o->out, c->runs, err);
+    rf_status st = rf_report_write(o->out, c->runs, c->secret, err);
     if (st != RF_OK)
         return rf_fail_in(err, st, "--out");
     size_t count = json_array_size(c->runs);

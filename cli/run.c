@@ -10,6 +10,7 @@
 #include "cli/console.h"
 #include "cli/run_file.h"
 #include "core/memory.h"
+#include "formats/run_folder.h"
 #include "server/moments.h"
 
 /* ---- The folder ---------------------------------------------------------- */
@@ -17,8 +18,10 @@
 /* Without --out, a run's own folder or run.yaml says which one to resume. */
 static rf_status name_folder(run *r, const options *o, rf_error *err)
 {
-    if (o->out)
+    if (o->out) {
+        RF_TRY(rf_run_folder_check_output(o->out, err));
         return rf_path_format(&r->folder, err, "%s", o->out);
+    }
     if (!o->resume)
         return RF_OK;
     if (o->run_file && rf_path_is_folder(o->run_file))
@@ -98,6 +101,8 @@ static rf_status record(run *r, workbench *w, rf_error *err)
         st = refuse_if_taken(r, err); /* now that it is locked */
     if (st == RF_OK)
         st = rf_store_write_options(r->store, text, err);
+    if (st == RF_OK)
+        st = run_restrict_records(r, &w->options, err);
     if (st == RF_OK)
         st = run_store_private_fingerprints(r, &w->options, err);
     free(text);
@@ -283,8 +288,7 @@ rf_status run_open(run *r, workbench *w, rf_error *err)
     bool finished = r->has_model &&
                     r->stored.settings.rounds == r->rounds_done &&
                     o->settings.rounds == r->rounds_done;
-    if (!finished)
-        RF_TRY(record(r, w, err));
+    RF_TRY(finished ? run_restrict_records(r, o, err) : record(r, w, err));
     run_fit_budget(r, o);
     return RF_OK;
 }

@@ -56,13 +56,14 @@ rf_status run_resolve_from_network(options *o, const rf_network *network,
 rf_status run_read_data(run *r, workbench *w, rf_error *err);
 
 /* These do nothing for a run that is not private. The first needs only the
- * options, and the second the model and the cohort too. The last two come once
+ * options, and the second the model and the cohort too. The rest come once
  * the options are stored, and the last shortens the run to what its budget
  * allows. */
 rf_status run_check_privacy(options *o, rf_error *err);
 rf_status run_open_ledger(run *r, workbench *w, rf_error *err);
 rf_status run_store_private_fingerprints(const run *r, const options *o,
                                          rf_error *err);
+rf_status run_restrict_records(const run *r, const options *o, rf_error *err);
 void run_fit_budget(const run *r, options *o);
 
 #endif

@@ -1,9 +1,15 @@
 /* What differential privacy asks of a run's options, and the run's budget. */
+#include <errno.h>
+#include <fcntl.h>
 #include <inttypes.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #include "cli/console.h"
 #include "cli/run.h"
 #include "core/memory.h"
+#include "formats/tensorboard.h"
+#include "server/pages/report.h"
 
 #define DEFAULT_DELTA "1e-5"
 #define DEFAULT_CLIP "0.5"
@@ -119,6 +125,35 @@ rf_status run_open_ledger(run *r, workbench *w, rf_error *err)
             "with --dp-noise %g, one round spends more than --dp-epsilon %g",
             noise, s->privacy.epsilon);
     return RF_OK;
+}
+
+/* A file that is `made` here is then only added to, and so keeps its mode. */
+static rf_status restrict_to_owner(const char *folder, const char *name,
+                                   bool made, rf_error *err)
+{
+    rf_path path;
+    RF_TRY(rf_path_join(&path, folder, name, err));
+    int fd = open(path.text, O_RDONLY | O_CLOEXEC | (made ? O_CREAT : 0), 0600);
+    if (fd < 0)
+        return errno == ENOENT ? RF_OK : rf_fail_errno(err, "open", path.text);
+    rf_status st = fchmod(fd, 0600) == 0
+                       ? RF_OK
+                       : rf_fail_errno(err, "restrict", path.text);
+    close(fd);
+    return st;
+}
+
+/* These say, without noise, who was in each round and how they did. */
+rf_status run_restrict_records(const run *r, const options *o, rf_error *err)
+{
+    if (!rf_settings_private(&o->settings))
+        return RF_OK;
+    const char *folder = r->folder.text;
+    RF_TRY(restrict_to_owner(folder, RF_METRICS_FILE, true, err));
+    RF_TRY(restrict_to_owner(folder, RF_EVENTS_FILE, true, err));
+    RF_TRY(
+        restrict_to_owner(folder, RF_SCORES_FILE, o->command & SERVING, err));
+    return restrict_to_owner(folder, RF_REPORT_FILE, false, err);
 }
 
 void run_fit_budget(const run *r, options *o)

@@ -55,6 +55,11 @@ static void release_training_data(training *t)
     t->w->train = NULL;
 }
 
+static void write_report(void *context)
+{
+    views_report(&((training *)context)->views);
+}
+
 rf_status training_serve(training *t,
                          rf_status (*start)(training *t, rf_error *err),
                          rf_supervise_fn *supervise, rf_error *err)
@@ -85,6 +90,8 @@ rf_status training_serve(training *t,
         .grace_ms = o->grace_ms,
         .stay = o->stay,
         .observer = {t, training_log, training_commit},
+        .score = training_score,
+        .report = write_report,
         .supervise = supervise,
         .cancel = t->interrupted,
     };

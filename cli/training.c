@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "core/clock.h"
+#include "formats/checkpoint.h"
 #include "server/moments.h"
 #include "server/pages/report.h"
 
@@ -13,17 +14,21 @@ static bool host_evaluates(const training *t)
     return t->run.host && t->run.host->evaluate;
 }
 
+/* Here and below, a `model` of NULL stands for the engine's. */
 static rf_status ask_host_to_score(rf_metrics *metrics, const training *t,
-                                   rf_error *err)
+                                   rf_model *model, rf_error *err)
 {
     const rf_settings *s = &t->w->options.settings;
     rf_task task = rf_task_make("", s->seed, metrics->round,
                                 rf_settings_recipe(s, metrics->round), 0);
     task.cancel = t->interrupted;
-    RF_TRY(rf_engine_truncate(&task.shard, t->w->engine, RF_KEEP_ALL, err));
+    task.shard = model;
+    if (!model)
+        RF_TRY(rf_engine_truncate(&task.shard, t->w->engine, RF_KEEP_ALL, err));
     rf_report score = {0};
     rf_status st = t->run.host->evaluate(&score, &task, NULL, err);
-    rf_model_destroy(task.shard);
+    if (!model)
+        rf_model_destroy(task.shard);
     if (st == RF_EDECLINED) {
         console_warn("round %" PRIu64 " has no score: %s", metrics->round,
                      err->message);
@@ -39,22 +44,45 @@ static rf_status ask_host_to_score(rf_metrics *metrics, const training *t,
     return RF_OK;
 }
 
-static rf_status evaluate(rf_metrics *metrics, const training *t, rf_error *err)
+static rf_status score_on(rf_evaluation *out, const training *t,
+                          const rf_model *model, const rf_examples *examples,
+                          rf_error *err)
+{
+    const workbench *w = t->w;
+    return model
+               ? rf_evaluate(out, &w->network, model, examples, w->pool,
+                             t->interrupted, err)
+               : rf_engine_evaluate(out, w->engine, &w->network, examples, err);
+}
+
+static rf_status evaluate(rf_metrics *metrics, const training *t,
+                          rf_model *model, rf_error *err)
 {
     const workbench *w = t->w;
     rf_examples validation = t->run.partition
                                  ? rf_partition_validation(t->run.partition)
                                  : (rf_examples){0};
     if (validation.count)
-        RF_TRY(rf_engine_evaluate(&metrics->validation, w->engine, &w->network,
-                                  &validation, err));
+        RF_TRY(score_on(&metrics->validation, t, model, &validation, err));
     if (host_evaluates(t))
-        return ask_host_to_score(metrics, t, err);
+        return ask_host_to_score(metrics, t, model, err);
     if (!w->test)
         return RF_OK;
-    return rf_engine_evaluate(&metrics->test, w->engine, &w->network,
-                              &(rf_examples){w->test, NULL, w->test->count},
-                              err);
+    return score_on(&metrics->test, t, model,
+                    &(rf_examples){w->test, NULL, w->test->count}, err);
+}
+
+rf_status training_score(rf_metrics *metrics, const char *checkpoint,
+                         void *context, rf_error *err)
+{
+    const training *t = context;
+    rf_model *model;
+    RF_TRY(rf_checkpoint_open(&model, checkpoint, err));
+    rf_status st = host_evaluates(t) ? rf_model_fetch(model, err) : RF_OK;
+    if (st == RF_OK)
+        st = evaluate(metrics, t, model, err);
+    rf_model_destroy(model);
+    return st;
 }
 
 rf_status training_commit(void *context, rf_metrics *metrics, rf_error *err)
@@ -67,7 +95,7 @@ rf_status training_commit(void *context, rf_metrics *metrics, rf_error *err)
         metrics->epsilon = rf_ledger_epsilon(&t->run.ledger);
     }
     if (rf_settings_scores(&o->settings, metrics->round))
-        RF_TRY(evaluate(metrics, t, err));
+        RF_TRY(evaluate(metrics, t, NULL, err));
     RF_TRY(workbench_collect_faults(&metrics->faults, t->w, err));
     RF_TRY(rf_moments_save(t->w->moments, t->run.folder.text, metrics->round,
                            err));
@@ -176,7 +204,7 @@ static rf_status report(training *t, double started_s, rf_error *err)
 {
     const rf_metrics *m = &t->latest;
     if (m->round == 0 && !*t->interrupted) /* the run was over already */
-        RF_TRY(evaluate(&t->latest, t, err));
+        RF_TRY(evaluate(&t->latest, t, NULL, err));
     double seconds = rf_clock_seconds() - started_s;
     rf_path model, page;
     RF_TRY(rf_path_join(&model, t->run.folder.text, RF_MODEL_FILE, err));

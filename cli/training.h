@@ -31,6 +31,9 @@ rf_status training_conduct_for(host *h, workbench *w,
 void training_log(rf_log_level level, const char *line, void *context);
 rf_status training_commit(void *context, rf_metrics *metrics, rf_error *err);
 
+/* Scores a checkpoint on the run's examples; the context is the same. */
+rf_score_fn training_score;
+
 /* Serves the run. Unless NULL, `start` is called once devices can join, and
  * `supervise` as rf_service has it. */
 rf_status training_serve(training *t,

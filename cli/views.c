@@ -23,7 +23,7 @@ static void give_up_log(views *v, const rf_error *err)
     v->events = NULL;
 }
 
-static void report(views *v)
+void views_report(views *v)
 {
     rf_error err;
     if (report_in_place(v->folder, &err) != RF_OK)
@@ -53,7 +53,7 @@ void views_update(views *v, const rf_metrics *metrics, bool at_once)
         give_up_log(v, &err);
     json_decref(record);
     if (at_once || rf_clock_seconds() - v->reported_s >= REPORT_EVERY_S)
-        report(v);
+        views_report(v);
 }
 
 /* 0 if it is not there. */
@@ -74,5 +74,5 @@ void views_close(views *v)
     if (v->advanced || reported == 0 ||
         reported < changed_at(v->folder, RF_METRICS_FILE) ||
         reported < changed_at(v->folder, RF_SCORES_FILE))
-        report(v);
+        views_report(v);
 }

@@ -21,6 +21,8 @@ views views_open(const char *folder, uint64_t rounds_done);
  */
 void views_update(views *v, const rf_metrics *metrics, bool at_once);
 
+void views_report(views *v);
+
 /* Writes the report a last time, unless it is current. */
 void views_close(views *v);
 

@@ -1,6 +1,8 @@
 #include "nn/names.h"
 
 #include "core/memory.h"
+#include <string.h>
+
 #include "formats/json.h"
 
 const char *const rf_name_kinds[] = {"features", "classes"};

@@ -1,7 +1,6 @@
 /* The models that a served run keeps besides its latest: models/round-N for the
  * last few rounds and the last evaluated one, and the best, which is also
- * best.safetensors. All follow from the committed model and the metrics, so a
- * crash at any point is put right by the next open. */
+ * best.safetensors. A crash at any point is put right by the next open. */
 #ifndef RF_SERVER_ARCHIVE_H
 #define RF_SERVER_ARCHIVE_H
 
@@ -12,9 +11,9 @@
 
 /* Rounds, or 0 for none. */
 typedef struct {
-    uint64_t best;      /* by validation or else test accuracy; or the latest */
-    uint64_t evaluated; /* the latest that the settings have evaluated */
-    double accuracy;    /* of the best; negative if nothing is scored */
+    uint64_t best;       /* by validation or else test score; or the latest */
+    uint64_t evaluated;  /* the latest that the settings have evaluated */
+    rf_evaluation score; /* of the best; of no examples if nothing is scored */
 } rf_highlights;
 
 typedef struct {
@@ -24,9 +23,15 @@ typedef struct {
     rf_highlights highlights;
 } rf_archive;
 
-/* Given the first three fields, works out the last. */
+/* Fills in the metrics' scores, of the checkpoint that ends their round. */
+typedef rf_status rf_score_fn(rf_metrics *metrics, const char *checkpoint,
+                              void *context, rf_error *err);
+
+/* Given the first three fields, works out the last. The examples may have
+ * changed since the run was stopped, so the best model and the last scored one
+ * are scored again. */
 rf_status rf_archive_open(rf_archive *archive, uint64_t rounds_done,
-                          rf_error *err);
+                          rf_score_fn *score, void *context, rf_error *err);
 
 /* A model has just been committed, with these metrics. */
 rf_status rf_archive_add(rf_archive *archive, const rf_metrics *metrics,

@@ -3,6 +3,7 @@
 
 #include <fcntl.h>
 #include <stdio.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "core/memory.h"
@@ -14,6 +15,9 @@ rf_status rf_spool_open(rf_spool *spool, const char *run_folder,
     *spool = (rf_spool){.model = model, .wire = wire};
     RF_TRY(rf_path_join(&spool->folder, run_folder, RF_SPOOL_FOLDER, err));
     RF_TRY(rf_folder_create(spool->folder.text, err));
+    /* An update can give its device's data away. Some file systems have no
+     * modes, and a run may still use them. */
+    (void)chmod(spool->folder.text, 0700);
     /* A server that was killed may have renamed an update and not synced that.
      */
     return rf_folder_sync(spool->folder.text, err);

@@ -130,10 +130,11 @@ static void test_a_folder_takes_one_writer_at_a_time(void **state)
 }
 
 /* Rounds 2, 4 and 6 are scored. */
+static const double accuracies[] = {[2] = 0.8, [4] = 0.7, [6] = 0.9};
+
 static rf_status commit_and_archive(rf_store *store, rf_archive *archive,
                                     uint64_t round)
 {
-    static const double accuracies[] = {[2] = 0.8, [4] = 0.7, [6] = 0.9};
     rf_model *model = model_of(round);
     rf_metrics metrics = {.round = round,
                           .test = {1, accuracies[round], round % 2 == 0}};
@@ -155,12 +156,28 @@ static uint64_t round_in(const char *folder, const char *file)
     return round;
 }
 
+static rf_status score_by_table(rf_metrics *metrics, const char *checkpoint,
+                                void *table, rf_error *error)
+{
+    uint64_t round =
+        round_in(rf_path_parent(checkpoint).text, rf_path_name(checkpoint));
+    CHECK(round == metrics->round);
+    metrics->test = (rf_evaluation){1, ((const double *)table)[round], 1};
+    return RF_OK;
+}
+
+static rf_status open_archive(rf_archive *archive, uint64_t round,
+                              const double *table)
+{
+    return rf_archive_open(archive, round, score_by_table, (void *)table, &err);
+}
+
 static void check_archive_after_restart(rf_store *store, rf_archive archive)
 {
     rf_model *model;
     uint64_t round;
     CHECK_OK(rf_store_load(&model, &round, store, &err));
-    CHECK_OK(rf_archive_open(&archive, round, &err));
+    CHECK_OK(open_archive(&archive, round, accuracies));
     rf_model_destroy(model);
     uint64_t best = round == 6 ? 6 : 2;
     CHECK((round == 5 || round == 6) && archive.highlights.best == best &&
@@ -184,7 +201,7 @@ test_the_best_and_the_last_models_outlive_a_failure_at_any_write(void **state)
         rf_store *store = store_after(name.text, 0);
         rf_archive archive = {folder.text,
                               &(rf_settings){.rounds = 9, .eval_every = 2}, 2};
-        CHECK_OK(rf_archive_open(&archive, 0, &err));
+        CHECK_OK(open_archive(&archive, 0, accuracies));
         for (uint64_t round = 1; round <= 5; round++)
             CHECK_OK(commit_and_archive(store, &archive, round));
         fault_arm(FAULT_DISK, nth);
@@ -198,6 +215,42 @@ test_the_best_and_the_last_models_outlive_a_failure_at_any_write(void **state)
     }
 }
 
+static void test_the_best_is_chosen_again_on_other_examples(void **state)
+{
+    rf_path folder = scratch_path("again");
+    rf_store *store = store_after("again", 0);
+    rf_archive archive = {folder.text,
+                          &(rf_settings){.rounds = 9, .eval_every = 2}, 1};
+    CHECK_OK(open_archive(&archive, 0, accuracies));
+    for (uint64_t round = 1; round <= 5; round++)
+        CHECK_OK(commit_and_archive(store, &archive, round));
+    CHECK(round_in(folder.text, RF_BEST_FILE) == 2);
+    for (int restart = 0; restart < 2; restart++) {
+        CHECK_OK(open_archive(&archive, 5, (double[]){[2] = 0.2, [4] = 0.3}));
+        CHECK(round_in(folder.text, RF_BEST_FILE) == 4 &&
+              archive.highlights.score.accuracy == 0.3);
+    }
+    rf_store_close(store);
+}
+
+static void test_without_an_accuracy_the_least_loss_is_best(void **state)
+{
+    static const double losses[] = {0, NAN, 70, 40, 55};
+    rf_path folder = scratch_path("losses");
+    rf_store *store = store_after("losses", 0);
+    rf_archive archive = {folder.text, &(rf_settings){.rounds = 4}, 1};
+    CHECK_OK(open_archive(&archive, 0, NULL));
+    for (uint64_t round = 1; round <= 4; round++) {
+        rf_model *model = model_of(round);
+        rf_metrics metrics = {.round = round, .test = {losses[round], NAN, 9}};
+        CHECK_OK(rf_store_commit(store, model, &metrics, &err));
+        CHECK_OK(rf_archive_add(&archive, &metrics, &err));
+        rf_model_destroy(model);
+    }
+    CHECK(round_in(folder.text, RF_BEST_FILE) == 3);
+    rf_store_close(store);
+}
+
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
@@ -207,6 +260,8 @@ int main(int argc, char **argv)
         cmocka_unit_test(test_a_folder_takes_one_writer_at_a_time),
         cmocka_unit_test(
             test_the_best_and_the_last_models_outlive_a_failure_at_any_write),
+        cmocka_unit_test(test_the_best_is_chosen_again_on_other_examples),
+        cmocka_unit_test(test_without_an_accuracy_the_least_loss_is_best),
     };
     return test_main(tests, RF_COUNT(tests), argc, argv);
 }

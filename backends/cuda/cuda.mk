@@ -71,7 +71,10 @@ endif
 
 # ---- The check on real GPUs -------------------------------------------------
 
-$(BUILD)/gpu-check: $(call bare_objects,bench/gpu/*.c core/*.c spectral/*.c \
+# It links no library that a GPU machine may lack, such as xxHash.
+BARE_CORE := $(filter-out core/name_hash.c,$(wildcard core/*.c))
+
+$(BUILD)/gpu-check: $(call bare_objects,bench/gpu/*.c $(BARE_CORE) spectral/*.c \
                     sampling/*.c $(addprefix aggregation/,fold.c optimizer.c stack.c \
                     updates.c) $(addprefix backends/,array.c collectives.c module.c \
                     reference.c sentry.c threads.c))

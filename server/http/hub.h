@@ -49,6 +49,13 @@ typedef struct {
     enum { RF_ARRIVING, RF_CHECKING, RF_KEPT } state;
 } rf_upload;
 
+/* The rewriting of the run's report, for scores that came after a commit. */
+typedef struct {
+    rf_chore chore;
+    bool due, running;
+    uint64_t ended_ms;
+} rf_report_job;
+
 typedef struct rf_cut rf_cut;
 typedef struct rf_last_draw rf_last_draw;
 
@@ -67,7 +74,8 @@ typedef struct {
     size_t presence_count, joining;
     rf_journal *scores;
     uint64_t reported_round; /* whose scores were last logged */
-    bool rescan;             /* a parked request may have its answer now */
+    rf_report_job report;
+    bool rescan; /* a parked request may have its answer now */
 
     rf_coordinator *coordinator;
     const rf_round *round;
@@ -265,5 +273,8 @@ json_t *rf_score_json(const rf_device_score *score); /* null for none */
 
 /* Logs the evaluated round's scores by class, once. */
 void rf_scores_report(rf_hub *hub);
+
+/* Starts that job, if it is due and has not just run. */
+void rf_scores_refresh_report(rf_hub *hub);
 
 #endif

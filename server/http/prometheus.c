@@ -59,7 +59,7 @@ void rf_route_metrics(const rf_call *call)
         {"train_loss", "The last round's training loss.",
          hub->last.round ? hub->last.train_loss : NAN},
         {"best_accuracy", "The best model's validation or test accuracy.",
-         hub->highlights.accuracy >= 0 ? hub->highlights.accuracy : NAN},
+         hub->highlights.score.examples ? hub->highlights.score.accuracy : NAN},
         {"sent_bytes_total", "Bytes of shards and models sent.",
          (double)hub->bytes_sent},
         {"received_bytes_total", "Bytes of updates received.",

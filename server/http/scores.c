@@ -5,6 +5,11 @@
 
 #include "server/http/hub.h"
 
+/* The least time between two reports. Each reads all the metrics, so while
+ * rounds go on they are rare. */
+#define RUNNING_REPORT_MS 60000
+#define FINISHED_REPORT_MS 200
+
 static double real_at(const json_t *record, const char *key)
 {
     const json_t *value = json_object_get(record, key);
@@ -18,9 +23,10 @@ static rf_status recall_score(const json_t *record, void *context,
     const char *name = json_string_value(json_object_get(record, "device"));
     const rf_device *device =
         name ? rf_registry_named(hub->registry, name) : NULL;
-    if (device)
+    uint64_t round = (uint64_t)rf_json_integer_at(record, "round");
+    if (device && round <= hub->service->rounds_done) /* or the run went back */
         hub->presences[device->id].score = (rf_device_score){
-            (uint64_t)rf_json_integer_at(record, "round"),
+            round,
             {(uint64_t)rf_json_integer_at(record, "examples"),
              real_at(record, "loss"), real_at(record, "accuracy")},
         };
@@ -57,6 +63,7 @@ void rf_scores_take(rf_hub *hub, const rf_device *device, rf_device_score score)
         score.report = (rf_report){0, NAN, 0};
     *own = score;
     hub->needed_ms = hub->now_ms;
+    hub->report.due = true;
 
     rf_error err;
     json_t *record = json_pack(
@@ -133,4 +140,30 @@ void rf_scores_report(rf_hub *hub)
                sum.score.round, sum.scorers, sum.devices,
                rf_keep_ratio(fleet->keeps[i]), result);
     }
+}
+
+static rf_status write_report(void *context, rf_error *err)
+{
+    const rf_service *s = ((const rf_hub *)context)->service;
+    s->report(s->observer.context);
+    return RF_OK;
+}
+
+static void report_written(void *context, rf_status st, const rf_error *why)
+{
+    rf_hub *hub = context;
+    hub->report.running = false;
+    hub->report.ended_ms = hub->now_ms;
+}
+
+void rf_scores_refresh_report(rf_hub *hub)
+{
+    rf_report_job *job = &hub->report;
+    uint64_t pause_ms = hub->standing->phase == RF_FINISHED ? FINISHED_REPORT_MS
+                                                            : RUNNING_REPORT_MS;
+    if (!job->due || job->running || hub->now_ms - job->ended_ms < pause_ms)
+        return;
+    *job =
+        (rf_report_job){{write_report, report_written, hub}, .running = true};
+    rf_worker_post(hub->compute, &job->chore);
 }

@@ -33,7 +33,8 @@ static rf_status open_hub(rf_hub *hub, rf_error *err)
     hub->standing = rf_coordinator_standing(hub->coordinator);
 
     hub->archive = (rf_archive){s->folder, s->settings, s->recent_models};
-    RF_TRY(rf_archive_open(&hub->archive, s->rounds_done, err));
+    RF_TRY(rf_archive_open(&hub->archive, s->rounds_done, s->score,
+                           s->observer.context, err));
     hub->highlights = hub->archive.highlights;
 
     RF_TRY(rf_rounds_open_model(hub, err));
@@ -159,6 +160,7 @@ static rf_status look_around(rf_hub *hub, rhythm *r, rf_error *err)
     RF_TRY(rf_registry_refresh(hub->registry, err));
     rf_hub_tell(hub, (rf_event){.kind = RF_EVENT_TICK});
     size_t unheard = scan_devices(hub);
+    rf_scores_refresh_report(hub);
     log_wait(hub, r);
     log_stall(hub, r);
     if (hub->standing->phase != RF_FINISHED)

@@ -4,6 +4,7 @@
 
 #include "sampling/fleet.h"
 #include "server/access.h"
+#include "server/archive.h"
 #include "server/engine.h"
 #include "server/metrics.h"
 
@@ -44,6 +45,11 @@ typedef struct {
 
     /* `commit` runs on a thread of its own, and `log` on either. */
     rf_observer observer;
+
+    /* With the observer's context. The first is called before any round, and
+     * the second on the thread of `commit`, once devices have sent scores. */
+    rf_score_fn *score;
+    void (*report)(void *context);
 
     /* If set, it is asked a few times a second, and a failure ends the run.
      * No round can open with fewer devices than `needed`. */

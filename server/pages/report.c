@@ -114,12 +114,15 @@ static rf_status check_replaceable(const char *path, rf_error *err)
                          "%s exists and is not a report of Refract's", path);
 }
 
-rf_status rf_report_write(const char *path, const json_t *runs, rf_error *err)
+rf_status rf_report_write(const char *path, const json_t *runs, bool secret,
+                          rf_error *err)
 {
     RF_TRY(check_replaceable(path, err));
     char *json = rf_json_finish(json_incref((json_t *)runs)),
          *page = json ? fill_in(json) : NULL;
-    rf_status st = page ? rf_file_replace(path, page, err) : rf_fail_nomem(err);
+    rf_status st = !page    ? rf_fail_nomem(err)
+                   : secret ? rf_file_replace_private(path, page, err)
+                            : rf_file_replace(path, page, err);
     free(json);
     free(page);
     return st;

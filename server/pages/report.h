@@ -12,7 +12,8 @@ rf_status rf_report_read_run(json_t **out, uint64_t *gaps, const char *folder,
                              const char *name, rf_error *err);
 
 /* `runs` is a list of those. It replaces only an empty file or another report.
- */
-rf_status rf_report_write(const char *path, const json_t *runs, rf_error *err);
+ * Only its owner can read one that is `secret`. */
+rf_status rf_report_write(const char *path, const json_t *runs, bool secret,
+                          rf_error *err);
 
 #endif
