@@ -1,46 +1,28 @@
 /* Warnings that a keep ratio throws away much of what a model has learnt. */
 #include "cli/discard.h"
 
-#include <math.h>
-
 #include "cli/console.h"
 #include "core/memory.h"
+#include "spectral/fresh.h"
 
 #define MUCH 0.1 /* of the squared norm */
 
-/* The Tracy-Widom law passes this about twice in ten thousand draws. */
-#define RARE_DEVIATION 4
-
-/* With independent entries of deviation d, the largest singular value is near
- * d (sqrt(rows) + sqrt(cols)), and strays from that by Tracy and Widom's law
- * (Johnstone, 2001). Training makes larger ones. */
-static bool stands_out(const rf_tensor *t, double largest, double squares)
-{
-    double m = sqrt((double)rf_tensor_rows(t)),
-           n = sqrt((double)rf_tensor_cols(t));
-    return largest > sqrt(squares) / (m * n) *
-                         (m + n + RARE_DEVIATION * cbrt(1 / m + 1 / n) / 2);
-}
-
-static discard tally(const rf_model *model, const double *s, const size_t *kept)
+static double share_past(const rf_model *model, const double *s,
+                         const size_t *kept)
 {
     double total = 0, lost = 0;
-    bool is_random = true;
     for (size_t layer = 0; layer < model->count; layer++) {
         const rf_tensor *t = &model->tensors[layer];
         if (t->role != RF_ROLE_FACTOR)
             continue;
         size_t side = rf_tensor_side(t);
-        double squares = 0;
         for (size_t i = 0; i < side; i++) {
-            squares += s[i] * s[i];
+            total += s[i] * s[i];
             lost += i < kept[layer] ? 0 : s[i] * s[i];
         }
-        total += squares;
-        is_random &= !stands_out(t, s[0], squares);
         s += side;
     }
-    return (discard){total > 0 ? lost / total : 0, is_random};
+    return total > 0 ? lost / total : 0;
 }
 
 rf_status discard_measure(discard *out, workbench *w, rf_keep keep,
@@ -55,8 +37,10 @@ rf_status discard_measure(discard *out, workbench *w, rf_keep keep,
                                &(rf_spectra){w->model, values, RF_KEEP_ALL},
                                keep, err)
              : rf_fail_nomem(err);
-    if (st == RF_OK)
-        *out = tally(w->model, values, kept);
+    if (st == RF_OK) {
+        out->share = share_past(w->model, values, kept);
+        st = rf_model_looks_fresh(&out->is_fresh, w->model, values, err);
+    }
     free(kept);
     free(values);
     return st;
@@ -89,7 +73,7 @@ rf_status workbench_warn_of_wreck(workbench *w, bool may_be_fresh,
         return RF_OK;
     discard d;
     RF_TRY(discard_measure(&d, w, keep, err));
-    if (d.share > MUCH && !(may_be_fresh && d.is_random))
+    if (d.share > MUCH && !(may_be_fresh && d.is_fresh))
         console_warn(
             "a shard at keep %g discards %.0f%% or more of the trained layers' "
             "squared norm; --residual frozen keeps their function",

@@ -7,7 +7,7 @@
 typedef struct {
     /* Of the factor tensors' squared norm, the part that a keep ratio drops. */
     double share;
-    bool is_random; /* as fresh weights are */
+    bool is_fresh; /* it shows no sign of training */
 } discard;
 
 /* Under the budget that the model records. */

@@ -356,7 +356,7 @@ const option option_table[] = {
     {"quorum", "N", "auto", SERVING, MAY_CHANGE,
      "no round starts with fewer devices, and one that closes with fewer updates "
      "is tried again; auto is half of --per-round or --clients, whichever is "
-     "fewer, but never one of several",
+     "fewer, but never one of several, and lets three rounds in a row fall short",
      as_count, AT(settings.quorum), 1, 1e7},
     {"over-select", "FACTOR", "1", SERVING, MAY_CHANGE,
      "send each class this many times the shards, and take the first updates",

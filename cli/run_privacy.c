@@ -45,7 +45,7 @@ static const char *objection(const options *o)
          "--guard takes its bound from the other clients' updates"},
         {s->robust,
          "--robust takes each weight from the other clients' updates"},
-        {s->quorum > 1 && !options_is_auto(o, "quorum"),
+        {s->quorum > 1,
          "--quorum tries a round again, which shows who was in it"},
         {s->over_select > 1, "--over-select lets one client displace another"},
         {s->svd.kind == RF_SVD_RANDOMIZED,

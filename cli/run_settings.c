@@ -67,13 +67,6 @@ static size_t default_per_round(const options *o, size_t present)
                : rf_min(DEFAULT_PER_ROUND, present);
 }
 
-/* A few devices must not use up the rounds that were meant for many. */
-static size_t default_quorum(const rf_settings *s)
-{
-    size_t expected = rf_min(s->per_round, s->clients);
-    return rf_max(rf_ceil_div(expected, 2), rf_min(expected, 2));
-}
-
 rf_status run_resolve_cohort(options *o, rf_error *err)
 {
     rf_settings *s = &o->settings;
@@ -85,10 +78,10 @@ rf_status run_resolve_cohort(options *o, rf_error *err)
                        present < s->clients ? " that are not --absent" : "");
     RF_TRY(settle_number(o, "per-round", (double)default_per_round(o, present),
                          err));
-    /* It is stored as auto, to follow the two others if a resume changes them.
-     */
-    if (o->command & SERVING && options_is_auto(o, "quorum"))
-        s->quorum = default_quorum(s);
+    if (o->command & SERVING && options_is_auto(o, "quorum")) {
+        s->quorum = 1;
+        s->waits_for_fleet = true;
+    }
     if (s->quorum > s->per_round)
         return rf_fail(err, RF_EINVAL,
                        "--quorum %zu is more than the %zu of --per-round",

@@ -9,8 +9,8 @@
  * two points of accuracy. */
 #define FINE_TUNING_RATE "0.001"
 
-/* Of the squared norm: a cut that moves the layers by a hundredth at most. */
-#define NEGLIGIBLE 1e-4
+/* Of the squared norm: about what a run's last round adds past its own cut. */
+#define NEGLIGIBLE 1e-3
 
 static bool records_training(const rf_model *model)
 {
@@ -29,10 +29,12 @@ bool run_start_decides(const options *o)
            options_is_auto(o, "lr");
 }
 
-/* Whether the run's shards will be the ones that were measured. */
+/* Whether it comes from a run whose cut, which was measured, this one repeats.
+ */
 static bool cuts_as_recorded(const options *o, const rf_model *model)
 {
-    return !o->memory.count && !rf_settings_private(&o->settings) &&
+    return records_training(model) && !o->memory.count &&
+           !rf_settings_private(&o->settings) &&
            (options_is_auto(o, "budget") ||
             o->settings.budget == rf_budget_of(model));
 }
@@ -70,7 +72,7 @@ rf_status run_resolve_start(workbench *w, rf_error *err)
     rf_keep weakest = rf_fleet_least(&o->fleet);
     discard d;
     RF_TRY(discard_measure(&d, w, weakest, err));
-    if (d.is_random && !records_training(w->model))
+    if (d.is_fresh && !records_training(w->model))
         return RF_OK;
     bool whole = weakest == RF_KEEP_ALL && !o->memory.count,
          fits = d.share <= NEGLIGIBLE && cuts_as_recorded(o, w->model);

@@ -19,6 +19,9 @@ sdk: $(BUILD)/$(SONAME) $(BUILD)/librefract.a
 examples: $(EXAMPLES)
 test-programs: sdk examples $(BUILD)/tests/sdk/device
 
+# Talking to the server takes no time worth code size, which firmware counts.
+$(call objects,client/*.c): COMPILE += -Os
+
 # The header alone decides what is exported.
 $(BUILD)/refract.map: include/refract.h
 	$(call say,MAP) { echo '{ global:'; \

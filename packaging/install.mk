@@ -54,7 +54,7 @@ install-client: install-sdk client $(if $(filter $(BUILD),$(NATIVE)),help-files)
 	$(call put,755,bin,$(BUILD)/refract-client)
 	$(call put,644,share/man/man1,$(HELP)/refract-client.1)
 	for x in $(COMPLETIONS); do $(call put,644,share/'"$${x%/*}"',$(HELP)/$$x) || exit; done
-	$(call put,644,share/doc/refract,README.md)
+	$(call put,644,share/doc/refract,README.md CHANGELOG.md)
 	$(call put,644,share/doc/refract/docs,docs/*.md docs/*.png)
 	$(call put,644,share/doc/refract/docs/guides,docs/guides/*.md)
 	$(call put,644,share/doc/refract/deploy,deploy/*)

@@ -42,6 +42,15 @@ static void consider(rf_archive *a, const rf_metrics *metrics)
     }
 }
 
+static rf_status copy(const char *path, const char *source, rf_error *err)
+{
+    rf_model *model;
+    RF_TRY(rf_checkpoint_open(&model, source, err));
+    rf_status st = rf_checkpoint_write(path, model, RF_STORE_FLOAT32, err);
+    rf_model_destroy(model);
+    return st;
+}
+
 /* Gives `path` the contents of `source`: by a hard link, or where there are
  * none by writing them again. */
 static rf_status mirror(const char *path, const char *source, rf_error *err)
@@ -55,12 +64,7 @@ static rf_status mirror(const char *path, const char *source, rf_error *err)
         return rename(hidden.text, path) == 0
                    ? rf_folder_sync(folder.text, err)
                    : rf_fail_errno(err, "write", path);
-
-    rf_model *model;
-    RF_TRY(rf_checkpoint_open(&model, source, err));
-    rf_status st = rf_checkpoint_write(path, model, RF_STORE_FLOAT32, err);
-    rf_model_destroy(model);
-    return st;
+    return copy(path, source, err);
 }
 
 static rf_status prune(const rf_archive *a, uint64_t latest, rf_error *err)
@@ -86,11 +90,12 @@ static rf_status prune(const rf_archive *a, uint64_t latest, rf_error *err)
     return st;
 }
 
-static rf_status keep_latest(const rf_archive *a, uint64_t round, rf_error *err)
+static rf_status keep_latest(rf_archive *a, uint64_t round, rf_error *err)
 {
     rf_path latest, kept;
     RF_TRY(rf_path_join(&latest, a->folder, RF_MODEL_FILE, err));
     RF_TRY(rf_archive_path(&kept, a, round, err));
+    a->highlights.latest = round;
     return mirror(kept.text, latest.text, err);
 }
 
@@ -112,6 +117,17 @@ rf_status rf_archive_add(rf_archive *archive, const rf_metrics *metrics,
     if (archive->highlights.best == metrics->round)
         RF_TRY(keep_best(archive, err));
     return prune(archive, metrics->round, err);
+}
+
+rf_status rf_archive_detach(const rf_archive *archive, rf_error *err)
+{
+    rf_path latest, kept;
+    RF_TRY(rf_path_join(&latest, archive->folder, RF_MODEL_FILE, err));
+    RF_TRY(rf_archive_path(&kept, archive, archive->highlights.latest, err));
+    if (!rf_path_is_same(kept.text, latest.text))
+        return RF_OK;
+    RF_TRY(copy(kept.text, latest.text, err));
+    return keep_best(archive, err);
 }
 
 /* ---- After a restart ----------------------------------------------------- */

@@ -11,6 +11,7 @@
 
 /* Rounds, or 0 for none. */
 typedef struct {
+    uint64_t latest;
     uint64_t best;       /* by validation or else test score; or the latest */
     uint64_t evaluated;  /* the latest that the settings have evaluated */
     rf_evaluation score; /* of the best; of no examples if nothing is scored */
@@ -36,6 +37,10 @@ rf_status rf_archive_open(rf_archive *archive, uint64_t rounds_done,
 /* A model has just been committed, with these metrics. */
 rf_status rf_archive_add(rf_archive *archive, const rf_metrics *metrics,
                          rf_error *err);
+
+/* The kept models are hard links, so whoever writes over model.safetensors
+ * would lose them. Once the run stops, this gives them a file of their own. */
+rf_status rf_archive_detach(const rf_archive *archive, rf_error *err);
 
 rf_status rf_archive_path(rf_path *out, const rf_archive *archive,
                           uint64_t round, rf_error *err);

@@ -9,6 +9,10 @@
 #define FIRST_RETRY_MS 1000
 #define LAST_RETRY_DOUBLINGS 8
 
+/* A quorum that follows the fleet lets so many rounds in a row fall short of
+ * it, so that a passing failure loses no one's work. */
+#define MOST_SHORT_ROUNDS 3
+
 const char *const rf_phase_names[] = {"gathering", "pausing", "decomposing",
                                       "training",  "folding", "committing",
                                       "finished",  NULL};
@@ -21,11 +25,25 @@ struct rf_coordinator {
     size_t seats;
     size_t wanted[RF_KEEP_ALL + 1]; /* by class: updates still to come */
     uint64_t opened_ms;
+    bool begun; /* some round has opened, if only before a restart */
+    unsigned short_rounds;
 };
 
-static size_t least_members(const rf_settings *settings)
+/* A few devices must not use up the rounds that were meant for many. So a
+ * quorum that follows the fleet is half of a round, and never one of several.
+ */
+static size_t least_members(const rf_coordinator *c)
 {
-    return rf_max(settings->quorum, 1);
+    const rf_settings *s = &c->settings;
+    size_t usual = rf_min(rf_min(s->per_round, s->clients),
+                          c->roster.count - c->roster.revoked),
+           half = rf_max(rf_ceil_div(usual, 2), rf_min(usual, 2));
+    return rf_max(s->waits_for_fleet ? half : s->quorum, 1);
+}
+
+static size_t needed_to_open(const rf_coordinator *c)
+{
+    return rf_max(least_members(c), c->begun ? 0 : c->settings.clients);
 }
 
 static void forget_cases(rf_round *r)
@@ -81,20 +99,20 @@ rf_status rf_coordinator_create(rf_coordinator **out,
                                 const rf_settings *settings,
                                 uint64_t rounds_done, rf_error *err)
 {
-    if (settings->per_round < least_members(settings))
+    size_t quorum = rf_max(settings->quorum, 1);
+    if (settings->per_round < quorum)
         return rf_fail(err, RF_EINVAL,
                        "%zu clients in each round cannot make a quorum of %zu",
-                       settings->per_round, least_members(settings));
+                       settings->per_round, quorum);
     if (rf_settings_private(settings))
         RF_TRY(rf_noise_begin(err));
     rf_coordinator *c = rf_calloc(1, sizeof *c);
     if (!c)
         return rf_fail_nomem(err);
     c->settings = *settings;
+    c->begun = rounds_done > 0;
     c->standing =
-        (rf_standing){.rounds_done = rounds_done,
-                      .needed = rf_max(least_members(settings),
-                                       rounds_done ? 0 : settings->clients)};
+        (rf_standing){.rounds_done = rounds_done, .needed = needed_to_open(c)};
     c->round.number = rounds_done;
     rf_status st = reserve_seats(
         c, rf_roster_seats(settings->per_round, settings->over_select), err);
@@ -178,7 +196,7 @@ static rf_action seat_members(rf_coordinator *c, uint64_t now_ms)
         c->wanted[r->members[seat].keep] += !r->spare[seat];
     }
     c->opened_ms = now_ms;
-    c->standing.needed = least_members(&c->settings);
+    c->begun = true;
     return enter(c, RF_DECOMPOSING, RF_ACTION_DECOMPOSE);
 }
 
@@ -188,7 +206,7 @@ static size_t pick_members(rf_coordinator *c)
     const rf_settings *s = &c->settings;
     rf_round *r = &c->round;
     rf_picks picks = {r->members, r->clients, r->spare};
-    if (rf_roster_admit(&c->roster, r->number) < least_members(s))
+    if (rf_roster_admit(&c->roster, r->number) < least_members(c))
         rf_roster_admit(&c->roster, UINT64_MAX);
     if (rf_settings_private(s))
         return rf_roster_toss(picks, &c->roster, rf_settings_rate(s));
@@ -206,7 +224,7 @@ static rf_status open_round(rf_action *out, rf_coordinator *c, uint64_t now_ms,
     const rf_settings *s = &c->settings;
     if (c->standing.rounds_done >= s->rounds) {
         *out = enter(c, RF_FINISHED, RF_ACTION_FINISH);
-    } else if (c->roster.present < c->standing.needed) {
+    } else if (c->roster.present < needed_to_open(c)) {
         *out = enter(c, RF_GATHERING, RF_ACTION_NONE);
     } else if (now_ms < c->standing.next_ms) {
         *out = enter(c, RF_PAUSING, RF_ACTION_NONE);
@@ -316,6 +334,18 @@ static void take_verdict(rf_coordinator *c, size_t seat,
         settle(r, seat, RF_UNSOUND, (rf_report){0});
 }
 
+static bool has_quorum(rf_coordinator *c)
+{
+    size_t accepted = c->round.accepted;
+    if (accepted < c->settings.quorum)
+        return false;
+    if (!c->settings.waits_for_fleet || accepted >= least_members(c))
+        c->short_rounds = 0;
+    else
+        c->short_rounds++;
+    return c->short_rounds <= MOST_SHORT_ROUNDS;
+}
+
 static rf_action close_round(rf_coordinator *c, uint64_t now_ms)
 {
     rf_round *r = &c->round;
@@ -325,7 +355,7 @@ static rf_action close_round(rf_coordinator *c, uint64_t now_ms)
             rf_roster_excuse(&c->roster, r->members[seat].name);
         }
     /* That a private round was tried again would itself tell who was in it. */
-    if (r->accepted >= c->settings.quorum || rf_settings_private(&c->settings))
+    if (has_quorum(c) || rf_settings_private(&c->settings))
         return enter(c, RF_FOLDING, RF_ACTION_FOLD);
     c->standing.next_ms = later(
         now_ms, (uint64_t)FIRST_RETRY_MS << (r->attempt < LAST_RETRY_DOUBLINGS
@@ -336,7 +366,8 @@ static rf_action close_round(rf_coordinator *c, uint64_t now_ms)
 
 /* ---- Events -------------------------------------------------------------- */
 
-/* Any event but a JOIN or a LEAVE may be the one that finds a wait over. */
+/* Any event but a JOIN, LEAVE or REVOKE may be the one that finds a wait over.
+ */
 static rf_status stop_waiting(rf_action *out, rf_coordinator *c,
                               uint64_t now_ms, rf_error *err)
 {
@@ -397,6 +428,10 @@ static rf_status react(rf_action *out, rf_coordinator *c, const rf_event *event,
         rf_roster_excuse(&c->roster, event->member.name);
         *out = RF_ACTION_NONE;
         return RF_OK;
+    case RF_EVENT_REVOKE:
+        rf_roster_revoke(&c->roster, event->member.name);
+        *out = RF_ACTION_NONE;
+        return RF_OK;
     case RF_EVENT_TICK:
         break;
     }
@@ -408,5 +443,6 @@ rf_status rf_coordinator_step(rf_action *out, rf_coordinator *coordinator,
 {
     rf_status st = react(out, coordinator, event, err);
     coordinator->standing.present = coordinator->roster.present;
+    coordinator->standing.needed = needed_to_open(coordinator);
     return st;
 }

@@ -81,7 +81,8 @@ typedef struct {
 typedef enum {
     RF_EVENT_JOIN,  /* a client is present; only a later event starts a round */
     RF_EVENT_LEAVE, /* it is absent, as is one that has missed a deadline */
-    RF_EVENT_TICK,  /* only time has passed */
+    RF_EVENT_REVOKE, /* it is absent, and no round is to wait for its return */
+    RF_EVENT_TICK,   /* only time has passed */
     RF_EVENT_DECOMPOSED,
     RF_EVENT_UPDATE,
     RF_EVENT_DECLINE,
@@ -94,8 +95,8 @@ typedef struct {
     rf_event_kind kind;
     uint64_t now_ms;
 
-    /* JOIN and LEAVE. A name that is known keeps its place, with this capacity
-     * and id. */
+    /* JOIN, LEAVE and REVOKE. A name that is known keeps its place, with this
+     * capacity and id. */
     rf_member member;
     size_t client;
 

@@ -12,7 +12,7 @@ typedef struct {
     rf_member member;
     size_t client;
     rf_mark mark;
-    bool present, admitted, picked;
+    bool revoked, present, admitted, picked;
     char name[];
 } entry;
 
@@ -56,7 +56,9 @@ rf_status rf_roster_enrol(const char **name, rf_roster *roster,
     if (!e)
         return rf_fail_nomem(err);
     roster->present += !e->present;
+    roster->revoked -= e->revoked;
     e->present = true;
+    e->revoked = false;
     e->member.keep = member.keep;
     e->client = client;
     if (name)
@@ -70,6 +72,16 @@ void rf_roster_excuse(rf_roster *roster, const char *name)
     if (e && e->present) {
         e->present = false;
         roster->present--;
+    }
+}
+
+void rf_roster_revoke(rf_roster *roster, const char *name)
+{
+    rf_roster_excuse(roster, name);
+    entry *e = find(roster, name);
+    if (e && !e->revoked) {
+        e->revoked = true;
+        roster->revoked++;
     }
 }
 

@@ -8,7 +8,7 @@
 /* Start it zeroed. */
 typedef struct {
     void *by_name; /* a tsearch tree */
-    size_t count, present, admitted;
+    size_t count, revoked, present, admitted;
 } rf_roster;
 
 /* Adds the member, or if its name is known replaces its capacity and id. Either
@@ -17,8 +17,10 @@ typedef struct {
 rf_status rf_roster_enrol(const char **name, rf_roster *roster,
                           rf_member member, size_t client, rf_error *err);
 
-/* It is not picked until it enrols again. */
+/* It is not picked until it enrols again. After the second, no one expects that
+ * it will. */
 void rf_roster_excuse(rf_roster *roster, const char *name);
+void rf_roster_revoke(rf_roster *roster, const char *name);
 void rf_roster_clear(rf_roster *roster);
 
 /* What the guard has against a client. */

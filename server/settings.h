@@ -37,6 +37,7 @@ typedef struct {
     double over_select;   /* each class sends this many times its members, if
                              above 1 */
     size_t quorum;        /* a round with fewer updates is tried again */
+    bool waits_for_fleet; /* the quorum follows the fleet; see coordinator.c */
     uint64_t deadline_ms; /* from when the shards are ready; 0 for none */
     uint64_t interval_ms; /* from the start of one round to that of the next */
     size_t max_examples;  /* that an update is weighed by; 0 for no limit */

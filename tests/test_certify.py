@@ -109,14 +109,20 @@ def test_a_network_with_norms_is_certified_over_the_reals(trained, data):
         trained,
         data=data,
         eps=0,
-        examples=3,
+        examples=6,
         method="crown",
         attack_steps=0,
     )
-    assert record["arithmetic"] == "real"
-    assert verdicts(record) == [
-        "unsat" if x["correct"] else "sat" for x in record["results"]
-    ]
+    assert record["arithmetic"] == "real" and "unsat" in verdicts(record)
+    # The model differs between processors, and through GroupNorm the bounds lose
+    # about a logit even of a point. So a close call may stay unknown.
+    answers = refract("predict", trained, data / "t10k-images-idx3-ubyte")
+    for result, answer in zip(record["results"], answers["predictions"], strict=False):
+        gap = np.log(answer["probabilities"][0] / answer["probabilities"][1])
+        assert (result["verdict"] == "sat") != result["correct"]
+        if result["correct"]:
+            assert gap - 2 < result["margin"] < gap + 1e-3
+            assert (result["verdict"] == "unsat") == (result["margin"] > 0)
 
 
 def test_threads_and_ranks_give_the_same_bits(mlp, data):

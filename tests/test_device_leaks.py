@@ -83,7 +83,7 @@ def test_no_flaw_leaks_before_a_device_has_joined(lab):
 
 
 def test_no_flaw_leaks_after_it_has_joined(lab):
-    site = Site(lab, clients=2, rounds=99, holdout=0.3, eval_every=1)
+    site = Site(lab, clients=2, rounds=99, holdout=0.3, eval_every=1, quorum=1)
     device = site.start("device")
     device.says("joined")
     (pacer,) = enrol(site.server, ["pacer"])

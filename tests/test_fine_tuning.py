@@ -139,6 +139,7 @@ def test_discarding_much_of_a_trained_spectrum_is_warned_of(tmp_path, data, pret
         total += squares.sum()
     share = f"discards {100 * lost / total:.0f}%"
     flags = {"data": data, "clients": 2, "rounds": 1, "budget": "uniform"}
+    flags |= {"residual": "none"}
     assert (
         share
         in attempt("simulate", init=pretrained, out=tmp_path / "a", **flags).stderr

@@ -77,11 +77,13 @@ static void take_largest(rf_tensor *t, const federation *f, size_t layer)
 {
     int64_t *most = t->data;
     for (size_t i = 0; i < rf_tensor_values(t, 0); i++) {
-        most[i] = INT64_MIN;
+        bool first = true;
         for (size_t c = 0; c < f->count; c++) {
             const int64_t *offered = f->trained[c]->tensors[layer].data;
-            if (f->examples[c] > 0 && offered[i] > most[i])
-                most[i] = offered[i];
+            if (f->examples[c] == 0 || (scales && scales[c] < 1))
+                continue;
+            most[i] = first || offered[i] > most[i] ? offered[i] : most[i];
+            first = false;
         }
     }
 }
@@ -202,6 +204,9 @@ test_a_clipped_update_is_the_sent_shard_and_a_part_of_its_change(void **state)
                     (float)(sent[i] + parts[c] * (rf_tensor_u(t)[i] - sent[i]));
         }
     rf_model *expected = expected_model(&f, RF_FACTORS, shares);
+    scales = parts;
+    take_largest(&expected->tensors[COUNTER], &f, COUNTER);
+    scales = NULL;
     check_model(g->a.model, expected);
     rf_model_destroy(expected);
     aggregator_destroy(g);

@@ -208,7 +208,7 @@ def test_holdout_scores_are_shown_by_class_and_by_device(lab):
 
 def test_the_best_and_last_models_are_kept_and_devices_save_the_best(lab, data):
     flags = TINY | {"rounds": 8, "eval_every": 1, "recent_models": 2, "keep": 0.2}
-    server = lab.serve(data=data, **flags)
+    server = lab.serve(data=data, guard=0, **flags)
     saved = lab.folder / "saved.safetensors"
     client = lab.client(server, data, name="good", save_model=saved)
     (vandal,) = enrol(server, ["vandal"])

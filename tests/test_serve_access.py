@@ -103,7 +103,7 @@ def test_access_flags_that_cannot_work_are_refused_before_a_run_is_made(lab, dat
             ({"tls": True, "insecure": True}, "--insecure"),
             ({"public_url": "hub.example"}, "hub.example"),
             ({"listen": f"127.0.0.1:{taken.getsockname()[1]}"}, "in use"),
-            ({"quorum": 3, "clients": 2}, "quorum"),
+            ({"quorum": 3, "per_round": 2}, "quorum"),
             ({"max_devices": 1, "clients": 2}, "--max-devices"),
         ):
             status = 1 if "listen" in flags else 2

@@ -1,5 +1,7 @@
 /* A run's folder, when writes fail and processes die. */
 
+#include <math.h>
+
 #include "formats/checkpoint.h"
 #include "server/archive.h"
 #include "server/store.h"

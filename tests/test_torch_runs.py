@@ -263,7 +263,11 @@ def test_a_timm_model_with_a_new_head_loads_back_with_timm(tmp_path):
     assert loaded.bn1.num_batches_tracked == 1
 
 
-def test_a_state_dict_that_training_keeps_outlives_its_task(tmp_path):
+@pytest.mark.parametrize("borrows", [True, False])
+def test_a_state_dict_that_training_keeps_outlives_its_task(
+    tmp_path, monkeypatch, borrows
+):
+    monkeypatch.setattr("refract.torch.shard.CAN_BORROW", borrows)
     kept = []
 
     def train(model, local):

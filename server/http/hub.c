@@ -61,9 +61,11 @@ size_t rf_hub_awaited_seat(const rf_hub *hub, const rf_device *device)
 
 static void tell_presence(rf_hub *hub, const rf_device *device)
 {
-    bool gone = device->revoked || hub->presences[device->id].absent;
+    rf_event_kind kind = device->revoked                     ? RF_EVENT_REVOKE
+                         : hub->presences[device->id].absent ? RF_EVENT_LEAVE
+                                                             : RF_EVENT_JOIN;
     rf_hub_tell(hub,
-                (rf_event){.kind = gone ? RF_EVENT_LEAVE : RF_EVENT_JOIN,
+                (rf_event){.kind = kind,
                            .member = {device->claim.name, device->claim.keep},
                            .client = device->id});
 }

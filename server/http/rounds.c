@@ -199,7 +199,7 @@ void rf_rounds_close(rf_hub *hub, rf_action action)
     RF_LOG(hub, WARNING,
            "round %" PRIu64
            " has %zu of the %zu updates that it needs, and will be tried again",
-           round->number, round->accepted, hub->service->settings->quorum);
+           round->number, round->accepted, hub->standing->needed);
     hub->rounds_retried++;
 }
 

@@ -68,6 +68,9 @@ static void close_hub(rf_hub *hub)
 {
     rf_worker_destroy(hub->disk);
     rf_worker_destroy(hub->compute);
+    rf_error err;
+    if (hub->http && rf_archive_detach(&hub->archive, &err) != RF_OK)
+        RF_LOG(hub, WARNING, "%s", err.message);
     rf_http_server_destroy(hub->http);
     rf_cuts_prune(hub, true);
     rf_plan_destroy(hub->spool.plan);

@@ -19,12 +19,20 @@ from refract.torch.slots import Slot, check_shape, match
 HALVES = (torch.float16, torch.bfloat16)
 
 
+# Whether a tensor that outlives the task's memory can be given its own.
+CAN_BORROW = hasattr(torch.UntypedStorage, "_swap_data_ptr_")
+
+
 def shared(array: NDArray[Any] | None) -> Tensor:
     """The same memory. What NumPy marks read-only is never written here."""
     assert array is not None
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The given NumPy array is not writable")
         return torch.from_numpy(array)
+
+
+def borrowed(array: NDArray[Any] | None) -> Tensor:
+    return shared(array) if CAN_BORROW else shared(array).clone()
 
 
 class Shard:
@@ -67,7 +75,7 @@ class Shard:
             tensor.data = tensor.new_empty(0)
         for reference in storages:
             storage: Any = reference()
-            if storage is not None:
+            if storage is not None and CAN_BORROW:
                 storage._swap_data_ptr_(storage.clone())
 
     @torch.no_grad()
@@ -113,7 +121,7 @@ class Shard:
                 self.terms.append(terms)
             return Factorised(terms, stored.shape, stored.name)
         dtype = torch.float32 if like.dtype in HALVES else like.dtype
-        values = shared(stored.values).to(self.device, dtype)
+        values = borrowed(stored.values).to(self.device, dtype)
         if slot.is_parameter:
             values = nn.Parameter(values, trains)
         if trains and stored.role == "factor":
@@ -123,13 +131,13 @@ class Shard:
 
     def _terms(self, stored: Stored, trains: bool) -> Terms:
         u, v, omega = (
-            shared(part).to(self.device, self.dtype)
+            borrowed(part).to(self.device, self.dtype)
             for part in (stored.u, stored.v, stored.omega)
         )
         u, v, residual = nn.Parameter(u, trains), nn.Parameter(v, trains), None
         self._borrowed += [u, v, omega]
         if stored.residual is not None:
-            bits = shared(stored.residual.view("int16"))
+            bits = borrowed(stored.residual.view("int16"))
             residual = bits.view(torch.bfloat16).to(self.device)
             self._borrowed.append(residual)
         return Terms(u, v, omega, residual)
