@@ -313,7 +313,7 @@ const option option_table[] = {
      "examples in memory at once; it changes only the order of sums",
      as_count, AT(settings.recipe.micro_batch), 1, RF_MAX_MICRO_BATCH},
     {"lr", "RATE", "auto", TRAINING, 0,
-     "the learning rate; auto is 0.001 to fine-tune a trained --init, 0.015 with "
+     "the learning rate; auto is 0.0005 to fine-tune a trained --init, 0.015 with "
      "muon, 0.03 for fedhm or whole layers, else 0.1",
      as_real, AT(settings.recipe.rate), 1e-12, 1e12},
     {"schedule", NULL, "cosine", TRAINING, 0,

@@ -5,9 +5,9 @@
 #include "cli/discard.h"
 #include "cli/run.h"
 
-/* At three times this, one round of skewed clients can cost a trained network
- * two points of accuracy. */
-#define FINE_TUNING_RATE "0.001"
+/* At twice this, one round of skewed clients can cost a trained network
+ * a point of accuracy. */
+#define FINE_TUNING_RATE "0.0005"
 
 /* Of the squared norm: about what a run's last round adds past its own cut. */
 #define NEGLIGIBLE 1e-3
