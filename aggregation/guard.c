@@ -151,14 +151,16 @@ static majority majority_of(const hearing *h)
 }
 
 /* More examples explain a longer update, so a false claim would count twice.
- * Hence one limit on the weight, and another on the weight times the length. */
+ * Hence one limit on the weight, and another on the weight times the length,
+ * which shrinks for the longest updates: those are most likely to be noise. */
 static double most_weight(const rf_verdict *v, const rf_lineup *l,
                           double over_peak, double usual)
 {
     double ordinary = fmax(usual, ORDINARY_STEPS * (double)l->sgd.batch /
                                       (double)rf_max(l->sgd.epochs, 1)),
            length = fmin(over_peak, over_reach(v, l, ordinary));
-    return usual * l->multiple / fmax(length, 1 / l->multiple);
+    double room = l->multiple / length;
+    return usual * fmin(fmin(room, room * room), l->multiple * l->multiple);
 }
 
 static void judge_update(rf_verdict *v, const rf_guard *guard,

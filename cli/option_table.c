@@ -316,6 +316,10 @@ const option option_table[] = {
      "the learning rate; auto is 0.0005 to fine-tune a trained --init, 0.015 with "
      "muon, 0.03 for fedhm or whole layers, else 0.1",
      as_real, AT(settings.recipe.rate), 1e-12, 1e12},
+    {"max-lr", "RATE", "0", TRAINING, 0,
+     "raise --lr as far as this if the first round's loss shows that the model "
+     "does not fit the data; set for a trained --init that is given no --lr",
+     as_real, AT(settings.max_rate), 0, 1e12},
     {"schedule", NULL, "cosine", TRAINING, 0,
      "how the learning rate changes over the rounds",
      as_choice, AT(settings.schedule), .choices = rf_schedule_names},
@@ -355,8 +359,8 @@ const option option_table[] = {
      as_time, AT(settings.deadline_ms)},
     {"quorum", "N", "auto", SERVING, MAY_CHANGE,
      "no round starts with fewer devices, and one that closes with fewer updates "
-     "is tried again; auto is half of --per-round or --clients, whichever is "
-     "fewer, but never one of several, and lets three rounds in a row fall short",
+     "is tried again; auto is half of a round but never one of several devices, "
+     "unless --clients is 1",
      as_count, AT(settings.quorum), 1, 1e7},
     {"over-select", "FACTOR", "1", SERVING, MAY_CHANGE,
      "send each class this many times the shards, and take the first updates",

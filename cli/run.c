@@ -280,6 +280,7 @@ rf_status run_open(run *r, workbench *w, rf_error *err)
         RF_TRY(resolve_from_start(r, w, err));
     else if (!r->has_model)
         RF_TRY(resolve_from_model(w, err));
+    RF_TRY(run_resolve_chance(o, w->model, err));
     RF_TRY(run_open_ledger(r, w, err));
     RF_TRY(start_optimizer(r, w, err));
     if (o->command & SERVING)

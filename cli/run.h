@@ -50,6 +50,7 @@ rf_status run_resolve_method(options *o, rf_error *err);
 rf_status run_resolve_budget(options *o, bool has_start, rf_error *err);
 rf_status run_resolve_fleet(options *o, rf_error *err);
 rf_status run_resolve_settings(options *o, bool has_start, rf_error *err);
+rf_status run_resolve_chance(options *o, const rf_model *model, rf_error *err);
 rf_status run_resolve_cohort(options *o, rf_error *err);
 rf_status run_resolve_from_network(options *o, const rf_network *network,
                                    rf_error *err);

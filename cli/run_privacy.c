@@ -43,6 +43,8 @@ static const char *objection(const options *o)
          "--capacity-weight gives clients unequal weights"},
         {s->guard > 0,
          "--guard takes its bound from the other clients' updates"},
+        {s->max_rate > 0,
+         "--max-lr follows the clients' losses, which have no noise"},
         {s->robust,
          "--robust takes each weight from the other clients' updates"},
         {s->quorum > 1,

@@ -1,6 +1,9 @@
 /* What "auto" comes to mean, and options that cannot go together. */
+#include <math.h>
+
 #include "cli/run.h"
 #include "core/memory.h"
+#include "nn/names.h"
 #include "nn/program.h"
 
 #define DEFAULT_PER_ROUND 10
@@ -81,6 +84,9 @@ rf_status run_resolve_cohort(options *o, rf_error *err)
     if (o->command & SERVING && options_is_auto(o, "quorum")) {
         s->quorum = 1;
         s->waits_for_fleet = true;
+        /* A passing failure should lose no one's work. The data of `launch`
+         * will not change, and it must end as `simulate` does. */
+        s->most_short_rounds = o->command == SERVE ? 3 : SIZE_MAX;
     }
     if (s->quorum > s->per_round)
         return rf_fail(err, RF_EINVAL,
@@ -153,6 +159,17 @@ rf_status run_resolve_settings(options *o, bool has_start, rf_error *err)
     if (!o->memory.count) /* or the fleet waits for the model */
         RF_TRY(run_resolve_fleet(o, err));
     return RF_OK;
+}
+
+rf_status run_resolve_chance(options *o, const rf_model *model, rf_error *err)
+{
+    rf_strings classes = {0};
+    rf_status st = o->settings.max_rate > 0
+                       ? rf_names_recall(&classes, model, RF_CLASSES, err)
+                       : RF_OK;
+    o->settings.chance_loss = classes.count ? log((double)classes.count) : 0;
+    rf_strings_clear(&classes);
+    return st;
 }
 
 rf_status run_resolve_from_network(options *o, const rf_network *network,

@@ -9,6 +9,9 @@
  * a point of accuracy. */
 #define FINE_TUNING_RATE "0.0005"
 
+/* For a model that turns out not to fit the clients' data. */
+#define FULL_RATE "0.05"
+
 /* Of the squared norm: about what a run's last round adds past its own cut. */
 #define NEGLIGIBLE 1e-3
 
@@ -54,6 +57,9 @@ static rf_status fine_tune(workbench *w, bool needs_residual, rf_error *err)
         return RF_OK;
     RF_TRY(options_settle(o, "server-optimizer",
                           rf_server_optimizer_names[RF_PLAIN], err));
+    if (options_is_auto(o, "lr") && options_origin(o, "max-lr") == BY_DEFAULT &&
+        !rf_settings_private(&o->settings))
+        RF_TRY(options_resolve(o, "max-lr", FULL_RATE, err));
     RF_TRY(options_settle(o, "lr", FINE_TUNING_RATE, err));
     if (!o->quiet)
         console_note("the model is trained, so it is fine-tuned at --lr %g%s",

@@ -114,7 +114,10 @@ rf_status rf_archive_add(rf_archive *archive, const rf_metrics *metrics,
         archive->highlights.evaluated = metrics->round;
     consider(archive, metrics);
     RF_TRY(keep_latest(archive, metrics->round, err));
-    if (archive->highlights.best == metrics->round)
+    const rf_highlights *h = &archive->highlights;
+    if (h->best == metrics->round && h->score.examples)
+        RF_TRY(rf_archive_detach(archive, err));
+    if (h->best == metrics->round)
         RF_TRY(keep_best(archive, err));
     return prune(archive, metrics->round, err);
 }

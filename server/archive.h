@@ -39,7 +39,8 @@ rf_status rf_archive_add(rf_archive *archive, const rf_metrics *metrics,
                          rf_error *err);
 
 /* The kept models are hard links, so whoever writes over model.safetensors
- * would lose them. Once the run stops, this gives them a file of their own. */
+ * would lose them. This gives them a file of their own, as a model gets at once
+ * if it is the best by its score. */
 rf_status rf_archive_detach(const rf_archive *archive, rf_error *err);
 
 rf_status rf_archive_path(rf_path *out, const rf_archive *archive,

@@ -1,6 +1,7 @@
 #include "server/coordinator.h"
 
 #include <inttypes.h>
+#include <math.h>
 
 #include "aggregation/noise.h"
 #include "core/memory.h"
@@ -8,10 +9,6 @@
 /* The wait before a round is tried again doubles from the one to the other. */
 #define FIRST_RETRY_MS 1000
 #define LAST_RETRY_DOUBLINGS 8
-
-/* A quorum that follows the fleet lets so many rounds in a row fall short of
- * it, so that a passing failure loses no one's work. */
-#define MOST_SHORT_ROUNDS 3
 
 const char *const rf_phase_names[] = {"gathering", "pausing", "decomposing",
                                       "training",  "folding", "committing",
@@ -25,25 +22,32 @@ struct rf_coordinator {
     size_t seats;
     size_t wanted[RF_KEEP_ALL + 1]; /* by class: updates still to come */
     uint64_t opened_ms;
-    bool begun; /* some round has opened, if only before a restart */
-    unsigned short_rounds;
+    bool begun;          /* some round has opened, if only before a restart */
+    size_t short_rounds; /* in a row, with fewer updates than least_members */
 };
+
+/* The devices that the run can expect. To start with one is to need no more. */
+static size_t fleet_size(const rf_coordinator *c)
+{
+    return c->settings.waits_for_fleet && c->settings.clients > 1
+               ? c->roster.count - c->roster.revoked
+               : 1;
+}
 
 /* A few devices must not use up the rounds that were meant for many. So a
  * quorum that follows the fleet is half of a round, and never one of several.
  */
 static size_t least_members(const rf_coordinator *c)
 {
-    const rf_settings *s = &c->settings;
-    size_t usual = rf_min(rf_min(s->per_round, s->clients),
-                          c->roster.count - c->roster.revoked),
+    size_t usual = rf_min(c->settings.per_round, fleet_size(c)),
            half = rf_max(rf_ceil_div(usual, 2), rf_min(usual, 2));
-    return rf_max(s->waits_for_fleet ? half : s->quorum, 1);
+    return rf_max(rf_max(half, c->settings.quorum), 1);
 }
 
 static size_t needed_to_open(const rf_coordinator *c)
 {
-    return rf_max(least_members(c), c->begun ? 0 : c->settings.clients);
+    return rf_max(least_members(c),
+                  c->begun ? rf_min(fleet_size(c), 2) : c->settings.clients);
 }
 
 static void forget_cases(rf_round *r)
@@ -131,6 +135,16 @@ void rf_coordinator_destroy(rf_coordinator *coordinator)
     rf_roster_clear(&coordinator->roster);
     release_seats(&coordinator->round);
     free(coordinator);
+}
+
+void rf_coordinator_set_rate_factor(rf_coordinator *coordinator, double factor)
+{
+    coordinator->settings.rate_factor = factor;
+}
+
+const rf_settings *rf_coordinator_settings(const rf_coordinator *coordinator)
+{
+    return &coordinator->settings;
 }
 
 const rf_standing *rf_coordinator_standing(const rf_coordinator *coordinator)
@@ -334,16 +348,43 @@ static void take_verdict(rf_coordinator *c, size_t seat,
         settle(r, seat, RF_UNSOUND, (rf_report){0});
 }
 
+/* The lower median, which no few devices can set; NaN if there is no loss. */
+static double median_loss(const rf_round *r)
+{
+    double median = NAN;
+    for (size_t seat = 0; seat < r->count; seat++) {
+        if (r->outcomes[seat] != RF_ACCEPTED)
+            continue;
+        size_t no_higher = 0;
+        for (size_t other = 0; other < r->count; other++)
+            no_higher += r->outcomes[other] == RF_ACCEPTED &&
+                         r->losses[other] <= r->losses[seat];
+        if (2 * no_higher >= r->accepted)
+            median = fmin(median, r->losses[seat]);
+    }
+    return median;
+}
+
+/* Once in a run. The factor is a float, which JSON gives back exactly. */
+static void decide_rate(rf_coordinator *c)
+{
+    rf_settings *s = &c->settings;
+    bool open = s->rate_factor == 0 && s->max_rate > 0 && s->chance_loss > 0;
+    double loss = open ? median_loss(&c->round) : NAN;
+    c->round.rate_factor =
+        isnan(loss) ? 0 : (float)rf_settings_rate_factor(s, loss);
+    if (c->round.rate_factor > 0)
+        s->rate_factor = c->round.rate_factor;
+}
+
 static bool has_quorum(rf_coordinator *c)
 {
     size_t accepted = c->round.accepted;
     if (accepted < c->settings.quorum)
         return false;
-    if (!c->settings.waits_for_fleet || accepted >= least_members(c))
-        c->short_rounds = 0;
-    else
-        c->short_rounds++;
-    return c->short_rounds <= MOST_SHORT_ROUNDS;
+    c->short_rounds = accepted < least_members(c) ? c->short_rounds + 1 : 0;
+    return !c->settings.waits_for_fleet ||
+           c->short_rounds <= c->settings.most_short_rounds;
 }
 
 static rf_action close_round(rf_coordinator *c, uint64_t now_ms)
@@ -408,6 +449,7 @@ static rf_status react(rf_action *out, rf_coordinator *c, const rf_event *event,
         RF_TRY(expect(c, RF_FOLDING, err));
         for (size_t seat = 0; seat < r->count; seat++)
             take_verdict(c, seat, &event->verdicts[seat]);
+        decide_rate(c);
         *out = enter(c, RF_COMMITTING, RF_ACTION_COMMIT);
         return RF_OK;
     case RF_EVENT_COMMITTED:

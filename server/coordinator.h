@@ -69,6 +69,7 @@ typedef struct {
     rf_case *cases;
     uint64_t deadline_ms; /* UINT64_MAX for none */
     size_t awaited, accepted;
+    double rate_factor; /* if its losses have decided that of the run; or 0 */
 } rf_round;
 
 typedef struct {
@@ -146,7 +147,11 @@ rf_mark rf_coordinator_mark_of(const rf_coordinator *coordinator,
 void rf_coordinator_mark(rf_coordinator *coordinator, const char *name,
                          rf_mark mark);
 
+/* What an earlier round has decided, as rf_round has it. */
+void rf_coordinator_set_rate_factor(rf_coordinator *coordinator, double factor);
+
 /* Valid for the coordinator's life; they change with each step. */
+const rf_settings *rf_coordinator_settings(const rf_coordinator *coordinator);
 const rf_standing *rf_coordinator_standing(const rf_coordinator *coordinator);
 const rf_round *rf_coordinator_round(const rf_coordinator *coordinator);
 

@@ -104,6 +104,9 @@ json_t *rf_review_of(const rf_round *round, const rf_guard *guard,
                 rf_json_append(cleared, json_string(round->members[seat].name));
     }
     json_t *review = json_pack("{sI}", "clipped", clipped);
+    if (round->rate_factor > 0)
+        review =
+            rf_json_set(review, "lr_factor", json_real(round->rate_factor));
     review = add_list(review, RF_KEY_REFUSALS, refusals);
     review = add_list(review, "capped", capped);
     review = add_list(review, "cleared", cleared);
@@ -115,6 +118,9 @@ void rf_review_recall(rf_coordinator *coordinator, rf_guard *guard,
 {
     size_t i;
     const json_t *item;
+    double factor = (float)rf_json_number_at(record, "lr_factor");
+    if (factor >= 1)
+        rf_coordinator_set_rate_factor(coordinator, factor);
     json_array_foreach (json_object_get(record, RF_KEY_REFUSALS), i, item) {
         const char *name = json_string_value(json_object_get(item, "client"));
         json_int_t strikes = rf_json_integer_at(item, "strikes"),

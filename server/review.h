@@ -1,6 +1,6 @@
 /* The part of a round's record that says whose updates were refused or clipped,
- * and why. It also holds all that the guard carries to the next round, so a run
- * that is resumed reads that back from metrics.jsonl. */
+ * and why. It also holds all that the guard and the rate carry to the next
+ * round, so a run that is resumed reads that back from metrics.jsonl. */
 #ifndef RF_SERVER_REVIEW_H
 #define RF_SERVER_REVIEW_H
 

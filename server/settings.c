@@ -14,8 +14,21 @@ double rf_settings_pace(const rf_settings *settings, uint64_t round)
 rf_recipe rf_settings_recipe(const rf_settings *settings, uint64_t round)
 {
     rf_recipe recipe = settings->recipe;
-    recipe.rate *= rf_settings_pace(settings, round);
+    recipe.rate *=
+        rf_settings_pace(settings, round) * fmax(settings->rate_factor, 1);
     return recipe;
+}
+
+/* Of the loss of guessing: a model fits its data up to the first share, and
+ * from the second on it knows next to nothing of them. */
+#define FITS 0.35
+#define GUESSES 0.7
+
+double rf_settings_rate_factor(const rf_settings *settings, double loss)
+{
+    double misfit = (loss / settings->chance_loss - FITS) / (GUESSES - FITS);
+    return pow(fmax(settings->max_rate / settings->recipe.rate, 1),
+               fmin(fmax(misfit, 0), 1));
 }
 
 rf_outline rf_settings_outline(const rf_settings *settings,

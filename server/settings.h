@@ -37,12 +37,16 @@ typedef struct {
     double over_select;   /* each class sends this many times its members, if
                              above 1 */
     size_t quorum;        /* a round with fewer updates is tried again */
-    bool waits_for_fleet; /* the quorum follows the fleet; see coordinator.c */
     uint64_t deadline_ms; /* from when the shards are ready; 0 for none */
     uint64_t interval_ms; /* from the start of one round to that of the next */
     size_t max_examples;  /* that an update is weighed by; 0 for no limit */
     size_t eval_every;    /* rounds; 0 for only the last */
     rf_wire wire;
+
+    /* The quorum follows the devices that have joined, and so many rounds in a
+     * row may close short of it. */
+    bool waits_for_fleet;
+    size_t most_short_rounds;
 
     rf_svd_method svd;
     rf_budget budget;
@@ -63,6 +67,12 @@ typedef struct {
 
     rf_recipe recipe;
     rf_schedule schedule;
+
+    /* Fine-tuning's small rate is raised, as far as `max_rate`, if the first
+     * losses are near `chance_loss`: the model then has little to keep. The
+     * coordinator sets `rate_factor`, which is 0 until then. */
+    double max_rate, chance_loss, rate_factor;
+
     double holdout; /* the share of each client's examples that is not trained
                        on */
 } rf_settings;
@@ -71,6 +81,9 @@ typedef struct {
  * that round's rate. */
 double rf_settings_pace(const rf_settings *settings, uint64_t round);
 rf_recipe rf_settings_recipe(const rf_settings *settings, uint64_t round);
+
+/* The `rate_factor` for a model that starts with this loss. */
+double rf_settings_rate_factor(const rf_settings *settings, double loss);
 
 /* It borrows the model. */
 rf_outline rf_settings_outline(const rf_settings *settings,

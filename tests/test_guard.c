@@ -246,7 +246,8 @@ static void test_a_claim_of_examples_buys_only_so_much(void **state)
 {
     CHECK(judge_fourth(0.1, 0.1, 4500).weight_cap == 0);
     CHECK_NEAR(judge_fourth(0.1, 0.1, 1e5).weight_cap, 4500, 1e-6);
-    CHECK_NEAR(judge_fourth(0.1, 100, 1e5).weight_cap, 1500 * 1.05 / 100, 1e-6);
+    CHECK_NEAR(judge_fourth(0.1, 2.1, 1e5).weight_cap, 500 * 3.0 / 2, 1e-6);
+    CHECK_NEAR(judge_fourth(0.1, 105, 1e5).weight_cap, 500 * 9e-4, 1e-9);
     rf_verdict v = judge_fourth(0.1, 1e5, 1e5);
     CHECK(v.weight_cap == 500 && v.excess > 1e5 && v.struck);
 }

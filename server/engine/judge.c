@@ -77,12 +77,13 @@ static rf_status set_bounds(rf_verdict *verdicts, const double *examples,
     rf_recipe recipe = rf_settings_recipe(s, r->round.number);
     rf_sgd_limits sgd = {recipe.rate * recipe.clip_norm, recipe.momentum,
                          recipe.epochs, recipe.batch};
+    double pace =
+        rf_settings_pace(s, r->round.number) * fmax(s->rate_factor, 1);
     if (!rf_settings_private(s))
-        return rf_guard_judge(
-            verdicts, &r->engine.guard,
-            &(rf_lineup){s->guard, rf_settings_pace(s, r->round.number),
-                         plan->client_count, plan->keeps, examples, sgd},
-            err);
+        return rf_guard_judge(verdicts, &r->engine.guard,
+                              &(rf_lineup){s->guard, pace, plan->client_count,
+                                           plan->keeps, examples, sgd},
+                              err);
     for (size_t c = 0; c < plan->client_count; c++)
         verdicts[c].excess = verdicts[c].norms[RF_OF_WEIGHTS] / s->privacy.clip;
     return RF_OK;
