@@ -11,11 +11,20 @@ double rf_settings_pace(const rf_settings *settings, uint64_t round)
     return (1 + cos(M_PI * (double)(round - 1) / (double)settings->rounds)) / 2;
 }
 
+/* The rate rises by degrees, so that the model gains before it is shaken. */
+#define WARM_UP 1.5
+
+double rf_settings_boost(const rf_settings *settings, uint64_t round)
+{
+    return fmax(fmin(settings->rate_factor, pow(WARM_UP, (double)round - 1)),
+                1);
+}
+
 rf_recipe rf_settings_recipe(const rf_settings *settings, uint64_t round)
 {
     rf_recipe recipe = settings->recipe;
     recipe.rate *=
-        rf_settings_pace(settings, round) * fmax(settings->rate_factor, 1);
+        rf_settings_pace(settings, round) * rf_settings_boost(settings, round);
     return recipe;
 }
 

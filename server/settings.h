@@ -82,6 +82,9 @@ typedef struct {
 double rf_settings_pace(const rf_settings *settings, uint64_t round);
 rf_recipe rf_settings_recipe(const rf_settings *settings, uint64_t round);
 
+/* How much of `rate_factor` applies in `round`; at least 1. */
+double rf_settings_boost(const rf_settings *settings, uint64_t round);
+
 /* The `rate_factor` for a model that starts with this loss. */
 double rf_settings_rate_factor(const rf_settings *settings, double loss);
 

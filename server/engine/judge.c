@@ -77,8 +77,8 @@ static rf_status set_bounds(rf_verdict *verdicts, const double *examples,
     rf_recipe recipe = rf_settings_recipe(s, r->round.number);
     rf_sgd_limits sgd = {recipe.rate * recipe.clip_norm, recipe.momentum,
                          recipe.epochs, recipe.batch};
-    double pace =
-        rf_settings_pace(s, r->round.number) * fmax(s->rate_factor, 1);
+    double pace = rf_settings_pace(s, r->round.number) *
+                  rf_settings_boost(s, r->round.number);
     if (!rf_settings_private(s))
         return rf_guard_judge(verdicts, &r->engine.guard,
                               &(rf_lineup){s->guard, pace, plan->client_count,
