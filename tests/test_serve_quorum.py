@@ -4,6 +4,7 @@ import pytest
 
 from tests.support.program import refract
 from tests.support.serving import (
+    TINY,
     enrol,
     lab_fixture,  # noqa: F401
     rounds_done,
@@ -82,3 +83,30 @@ def test_a_lone_device_does_not_spend_a_private_runs_budget(lab):
     last.work()
     server.says("waiting for devices: 1 of 2")
     assert rounds_done(lab.run) == 2
+
+
+def test_it_is_the_devices_that_joined_that_count(lab):
+    server, first = after_one_round(lab, 2)
+    later = enrol(server, "stuvwx")
+    leave(later)
+    for device in first:
+        device.work()
+    server.says("waiting for devices: 2 of 4")
+    assert rounds_done(lab.run) == 2
+
+
+def test_rounds_of_one_do_not_all_go_to_the_last_device(lab):
+    server = lab.serve_checkpoint(rounds=9, per_round=1, round_interval="1s")
+    devices = enrol(server, "ab")
+    server.reaches(state="training")
+    leave(devices)
+    server.says("waiting for devices: 0 of 2")
+
+
+def test_launch_ends_although_some_owners_never_have_examples(lab):
+    rows = [f"{i},{i % 7},big,{i % 2}" for i in range(200)] + ["1,2,b,0", "3,4,c,1"]
+    (lab.folder / "a.csv").write_text("\n".join(["x,y,site,label", *rows]))
+    flags = TINY | {"data": lab.folder / "a.csv", "partition": "natural", "rounds": 6}
+    flags |= {"owner": "site", "holdout": 0.8}
+    refract("launch", out=lab.run, **flags)
+    assert turnout(lab.run) == [1] * 6

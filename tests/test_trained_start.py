@@ -6,8 +6,10 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 
-from tests.support.datasets import write_fashion
+from examples import wire
+from tests.support.datasets import fashion, write_fashion, write_idx
 from tests.support.program import attempt, metrics_of, refract
+from tests.support.serving import enrol, lab_fixture, tensor_bytes  # noqa: F401
 
 METHOD = ["residual", "aggregate", "server-optimizer", "lr"]
 FINE_TUNING = ["frozen", "delta", "none", "0.0005"]
@@ -112,3 +114,44 @@ def test_plan_counts_the_residual_that_the_run_will_have(dense):
         for x in ("auto", "frozen", "none")
     )
     assert auto == frozen and auto["bytes_down"] > 2 * none["bytes_down"]
+
+
+# ---- A model that does not fit the data --------------------------------------
+
+
+@pytest.fixture(scope="module")
+def reversed_labels(tmp_path_factory):
+    folder, (images, labels) = tmp_path_factory.mktemp("reversed"), fashion("t10k")
+    write_idx(folder, "train", images[:1500], 9 - labels[:1500])
+    return write_idx(folder, "t10k", images[-500:], 9 - labels[-500:])
+
+
+def test_a_model_that_fits_keeps_the_small_rate(tmp_path, images, dense):
+    refract("simulate", init=dense, data=images, out=tmp_path, rounds=2)
+    assert [x.get("lr_factor") for x in metrics_of(tmp_path)] == [1, None]
+
+
+def test_one_that_does_not_learns_the_same_however_it_is_run(
+    lab, dense, reversed_labels
+):
+    flags = {"init": dense, "data": reversed_labels, "clients": 2, "partition": "iid"}
+    flags |= {"rounds": 12, "schedule": "constant", "threads": 1}
+    expected = lab.simulated(**flags)
+    first, *_, last = metrics_of(lab.folder / "simulated")
+    assert first["lr_factor"] == 100 and last["test_accuracy"] > 0.7
+    for command in "simulate", "launch":
+        out = lab.folder / command
+        refract(command, out=out, **flags | {"rounds": 3})
+        refract(command, out=out, resume=True, rounds=12)
+        assert tensor_bytes(out) == expected
+
+
+def test_one_false_loss_does_not_raise_the_rate(lab, dense):
+    server = lab.serve(init=dense, clients=3, rounds=2, schedule="constant")
+    devices = enrol(server, "abc")
+    for device, loss in zip(devices, [0.3, 0.4, 1e9], strict=True):
+        manifest, values = device.train(step=0)
+        manifest.loss = loss
+        sent = {k: v for k, v in values.items() if not k.endswith(".whole")}
+        device.put(wire.pack(manifest, sent, device.id)).ok()
+    assert devices[0].task().recipe.rate == 0.0005
