@@ -1,7 +1,14 @@
+#include <math.h>
+
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/run_file.h"
+#include "cli/score_table.h"
+#include "core/memory.h"
 #include "nn/evaluate.h"
+
+/* Of the confusion matrix, and of all the owners' matrices together. */
+#define MOST_CELLS ((size_t)1 << 20)
 
 /* What the checkpoint records outranks a run file's model, but not the flag. */
 static rf_status find_network(workbench *w, rf_error *err)
@@ -32,6 +39,43 @@ static rf_status recall_seed(workbench *w, rf_error *err)
     return st;
 }
 
+static size_t matrix_classes(size_t matrices)
+{
+    return (size_t)sqrt((double)MOST_CELLS / (double)rf_max(matrices, 1));
+}
+
+static rf_status score_test_set(json_t **out, const workbench *w, rf_error *err)
+{
+    rf_examples examples = {w->test, NULL, w->test->count};
+    rf_evaluation score;
+    rf_predictions p = {0};
+    rf_fault_counts faults = {0};
+    rf_status st =
+        rf_score_all(&score,
+                     (rf_scoring){&w->network, w->model, examples, w->pool,
+                                  .policy = w->options.crew.faults,
+                                  .faults = &faults, .predictions = &p},
+                     err);
+    if (st == RF_OK) {
+        workbench_tell_faults(&faults);
+        json_t *result = rf_scores_add_report(
+            json_object(),
+            (rf_report){score.examples, score.loss, score.accuracy});
+        result = rf_scores_add_predictions(result, &p, matrix_classes(1));
+        if (json_object_get(result, "confusion"))
+            result = rf_json_set(result, "classes",
+                                 rf_json_of_strings(&w->network.classes));
+        result = rf_scores_add_owners(result, &p, &examples, SIZE_MAX,
+                                      matrix_classes(w->test->clients.count));
+        if (faults.checks)
+            result = rf_json_set(result, "faults", rf_faults_json(&faults));
+        *out = result;
+        st = result ? RF_OK : rf_fail_nomem(err);
+    }
+    rf_predictions_clear(&p);
+    return st;
+}
+
 static rf_status run_eval(workbench *w, rf_error *err)
 {
     const options *o = &w->options;
@@ -47,28 +91,15 @@ static rf_status run_eval(workbench *w, rf_error *err)
     RF_TRY(workbench_truncate(w, err));
     RF_TRY(workbench_read_test(w, true, err));
 
-    rf_evaluation score;
-    rf_fault_counts faults = {0};
-    RF_TRY(rf_score_all(&score,
-                        (rf_scoring){&w->network,
-                                     w->model,
-                                     {w->test, NULL, w->test->count},
-                                     w->pool,
-                                     .policy = o->crew.faults,
-                                     .faults = &faults},
-                        err));
-    workbench_tell_faults(&faults);
-    if (o->json) {
-        json_t *result = json_pack("{sf so sI}", "accuracy", score.accuracy,
-                                   "loss", rf_json_of_real(score.loss),
-                                   "examples", (json_int_t)score.examples);
-        if (faults.checks)
-            result = rf_json_set(result, "faults", rf_faults_json(&faults));
+    json_t *result = NULL;
+    RF_TRY(score_test_set(&result, w, err));
+    if (o->json)
         return console_json(result, err);
-    }
-    console_row("accuracy", "%.2f%%", 100 * score.accuracy);
-    console_row("loss", "%.4f", score.loss);
-    console_row("examples", "%zu", score.examples);
+    score_rows_show("", result);
+    console_row("loss", "%.4f", rf_score_at(result, "loss"));
+    console_row("examples", "%zu", w->test->count);
+    score_tables_show("", result, json_object_get(result, "classes"));
+    json_decref(result);
     return RF_OK;
 }
 

@@ -50,6 +50,10 @@ static rf_status add_run(collection *c, const char *folder, const char *name,
                      " of its rounds, or they are not one JSON object to a "
                      "line; its totals are too low",
                      folder, gaps);
+    if (json_array_size(c->runs)) { /* only a run alone shows its matrices */
+        json_object_del(json_array_get(c->runs, 0), "scores");
+        json_object_del(run, "scores");
+    }
     c->runs = rf_json_append(c->runs, run);
     return c->runs && json_object_set_new_nocheck(c->seen, real.text,
                                                   json_true()) == 0

@@ -1,6 +1,7 @@
 #include "cli/commands.h"
 #include "cli/training.h"
 #include "core/memory.h"
+#include "server/holdout.h"
 #include "server/simulator.h"
 
 typedef struct {
@@ -29,8 +30,29 @@ static rf_status score_client(rf_report *out, const training *t,
     return RF_OK;
 }
 
+/* The pool gets what a device would send, and no more. */
+static rf_status pool_client(rf_holdout *holdout, const training *t,
+                             rf_task task, size_t client, rf_error *err)
+{
+    const rf_member *member =
+        &((const population *)t->context)->members[client];
+    rf_report report = {0};
+    rf_score_details details = {0};
+    rf_score_sums sums = {0};
+    task.details = &details;
+    rf_status st = score_client(&report, t, &task, client, err);
+    if (st == RF_OK)
+        st = rf_score_sums_of(&sums, &details, report.examples, err);
+    if (st == RF_OK)
+        st = rf_holdout_add(holdout, member->name, member->keep, report, &sums,
+                            err);
+    rf_score_sums_clear(&sums);
+    rf_predictions_clear(&details.predictions);
+    return st;
+}
+
 /* Each client of one class scores that class's Top-n model. */
-static rf_status score_class(rf_evaluation *sums, const training *t,
+static rf_status score_class(rf_holdout *holdout, const training *t,
                              rf_keep keep, rf_error *err)
 {
     const population *p = t->context;
@@ -41,59 +63,112 @@ static rf_status score_class(rf_evaluation *sums, const training *t,
     RF_TRY(rf_engine_truncate(&task.shard, t->w->engine,
                               rf_settings_deployed(settings, keep), err));
     rf_status st = RF_OK;
-    for (size_t c = 0; st == RF_OK && c < p->count; c++) {
-        rf_report report = {0};
+    for (size_t c = 0; st == RF_OK && c < p->count; c++)
         if (p->members[c].keep == keep)
-            st = score_client(&report, t, &task, c, err);
-        sums->examples += (size_t)report.examples;
-        sums->loss += (double)report.examples * report.loss;
-        sums->accuracy += (double)report.examples * report.accuracy;
-    }
+            st = pool_client(holdout, t, task, c, err);
     rf_model_destroy(task.shard);
     return st;
 }
 
-static rf_status score_holdout(rf_evaluation *out, const training *t,
+static rf_status score_holdout(rf_metrics *metrics, const training *t,
                                rf_error *err)
 {
     const rf_fleet *fleet = &t->w->options.fleet;
-    rf_evaluation sums = {0};
-    for (size_t i = 0; i < fleet->count; i++)
-        RF_TRY(score_class(&sums, t, fleet->keeps[i], err));
-    double count = (double)rf_max(sums.examples, 1);
-    *out = (rf_evaluation){sums.loss / count, sums.accuracy / count,
-                           sums.examples};
-    return RF_OK;
-}
-
-static rf_status score_cut(rf_metrics *metrics, const training *t, rf_keep keep,
-                           rf_error *err)
-{
-    const workbench *w = t->w;
-    const rf_examples sets[] = {{w->test, NULL, w->test ? w->test->count : 0},
-                                rf_partition_validation(t->run.partition)};
-    rf_evaluation *scores[] = {&metrics->cut_test, &metrics->cut_validation};
-    rf_model *cut;
-    RF_TRY(rf_engine_truncate(&cut, w->engine,
-                              rf_settings_deployed(&w->options.settings, keep),
-                              err));
+    rf_holdout *holdout;
+    RF_TRY(rf_holdout_create(&holdout, err));
     rf_status st = RF_OK;
-    for (size_t i = 0; st == RF_OK && i < RF_COUNT(sets); i++)
-        if (sets[i].count)
-            st = rf_evaluate(scores[i], &w->network, cut, &sets[i], w->pool,
-                             t->interrupted, err);
-    rf_model_destroy(cut);
+    for (size_t i = 0; st == RF_OK && i < fleet->count; i++)
+        st = score_class(holdout, t, fleet->keeps[i], err);
+    rf_report all = rf_holdout_report(holdout);
+    if (st == RF_OK && all.examples) {
+        metrics->holdout =
+            (rf_evaluation){all.loss, all.accuracy, (size_t)all.examples};
+        st = rf_metrics_put(metrics, "holdout_", rf_holdout_json(holdout), err);
+    }
+    rf_holdout_destroy(holdout);
     return st;
 }
 
-/* These speak of the weakest class. */
+/* One set of examples, as each capacity class's cut scores it. */
+typedef struct {
+    const char *prefix;
+    rf_examples examples;
+    rf_evaluation *weakest;
+    json_t *by_keep;
+} cut_scores;
+
+static rf_status score_cut_on(cut_scores *set, rf_metrics *metrics,
+                              const training *t, const rf_model *cut,
+                              rf_keep keep, rf_error *err)
+{
+    const workbench *w = t->w;
+    rf_evaluation score;
+    rf_predictions p = {0};
+    rf_status st =
+        rf_score_all(&score,
+                     (rf_scoring){&w->network, cut, set->examples, w->pool,
+                                  t->interrupted, .predictions = &p},
+                     err);
+    if (st == RF_OK) {
+        json_t *own = rf_scores_add_report(
+            json_pack("{sf}", "keep", rf_keep_ratio(keep)),
+            (rf_report){score.examples, score.loss, score.accuracy});
+        set->by_keep = rf_json_append(
+            set->by_keep,
+            rf_scores_add_predictions(own, &p, RF_KEEP_MATRIX_CLASSES));
+    }
+    if (st == RF_OK && keep == rf_fleet_least(&w->options.fleet)) {
+        *set->weakest = score;
+        st = rf_metrics_put_predictions(metrics, set->prefix, &p,
+                                        &set->examples, err);
+    }
+    rf_predictions_clear(&p);
+    return st;
+}
+
+static rf_status score_cuts(rf_metrics *metrics, const training *t,
+                            rf_error *err)
+{
+    const workbench *w = t->w;
+    const rf_fleet *fleet = &w->options.fleet;
+    cut_scores sets[] = {
+        {"cut_test_",
+         {w->test, NULL, w->test ? w->test->count : 0},
+         &metrics->cut_test,
+         json_array()},
+        {"cut_validation_", rf_partition_validation(t->run.partition),
+         &metrics->cut_validation, json_array()},
+    };
+    rf_status st = RF_OK;
+    for (size_t k = 0; st == RF_OK && k < fleet->count; k++) {
+        rf_keep keep = fleet->keeps[k];
+        rf_model *cut = NULL;
+        st = rf_engine_truncate(
+            &cut, w->engine, rf_settings_deployed(&w->options.settings, keep),
+            err);
+        for (size_t i = 0; st == RF_OK && i < RF_COUNT(sets); i++)
+            if (sets[i].examples.count)
+                st = score_cut_on(&sets[i], metrics, t, cut, keep, err);
+        rf_model_destroy(cut);
+    }
+    for (size_t i = 0; i < RF_COUNT(sets); i++) {
+        if (st == RF_OK && sets[i].examples.count)
+            st = rf_metrics_put(metrics, sets[i].prefix,
+                                json_pack("{sO}", "by_keep", sets[i].by_keep),
+                                err);
+        json_decref(sets[i].by_keep);
+    }
+    return st;
+}
+
+/* The spectrum is the weakest class's. */
 static rf_status probe(rf_metrics *metrics, const training *t, rf_error *err)
 {
     const options *o = &t->w->options;
     const population *p = t->context;
     rf_keep keep = rf_fleet_least(&o->fleet);
     if (o->probes & RF_PROBE_CUT)
-        RF_TRY(score_cut(metrics, t, keep, err));
+        RF_TRY(score_cuts(metrics, t, err));
     if (!(o->probes & RF_PROBE_SPECTRUM))
         return RF_OK;
     size_t weakest = 0;
@@ -123,7 +198,7 @@ static rf_status commit(void *context, rf_metrics *metrics, rf_error *err)
         return rf_fail(err, RF_ENUMERIC,
                        "no round had a usable update; the warnings say why");
     if (settings->holdout > 0 && rf_settings_scores(settings, metrics->round))
-        RF_TRY(score_holdout(&metrics->holdout, t, err));
+        RF_TRY(score_holdout(metrics, t, err));
     if (rf_settings_scores(settings, metrics->round))
         RF_TRY(probe(metrics, t, err));
     return training_commit(t, metrics, err);

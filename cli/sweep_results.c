@@ -74,6 +74,13 @@ rf_status sweep_result_of(json_t **out, const char *folder, rf_error *err)
     }
     for (size_t i = 0; i < RF_COUNT(summed); i++)
         last = rf_json_set(last, summed[i], json_real(sums[i]));
+    const char *key;
+    json_t *value;
+    void *next;
+    json_object_foreach_safe(last, next, key,
+                             value) if (rf_text_ends_with(key, "_by_owner") ||
+                                        strcmp(key, "classes") == 0)
+        json_object_del(last, key); /* names, which may be many and long */
     *out = last;
     return last ? RF_OK : rf_fail_nomem(err);
 }
@@ -157,11 +164,36 @@ static const struct {
     const char *key, *heading;
     double unit;
     int digits;
+    const char *unless[2]; /* another set shows this score already */
 } figures[] = {
     {"test_accuracy", "test %", 0.01, 2},
+    {"test_baseline_accuracy", "commonest %", 0.01, 2},
+    {"test_balanced_accuracy", "balanced %", 0.01, 2},
+    {"test_macro_f1", "macro F1", 1, 3},
+    {"test_auc", "AUC", 1, 3},
     {"cut_test_accuracy", "Top-n test %", 0.01, 2},
     {"validation_accuracy", "validation %", 0.01, 2},
+    {"validation_baseline_accuracy", "commonest %", 0.01, 2, {"test_macro_f1"}},
+    {"validation_balanced_accuracy", "balanced %", 0.01, 2, {"test_macro_f1"}},
+    {"validation_macro_f1", "macro F1", 1, 3, {"test_macro_f1"}},
+    {"validation_auc", "AUC", 1, 3, {"test_macro_f1"}},
     {"holdout_accuracy", "holdout %", 0.01, 2},
+    {"holdout_baseline_accuracy",
+     "commonest %",
+     0.01,
+     2,
+     {"test_macro_f1", "validation_macro_f1"}},
+    {"holdout_balanced_accuracy",
+     "balanced %",
+     0.01,
+     2,
+     {"test_macro_f1", "validation_macro_f1"}},
+    {"holdout_macro_f1",
+     "macro F1",
+     1,
+     3,
+     {"test_macro_f1", "validation_macro_f1"}},
+    {"holdout_auc", "AUC", 1, 3, {"test_macro_f1", "validation_macro_f1"}},
     {"train_loss", "train loss", 1, 3},
     {"bytes_down", "MB down", 1e6, 1},
     {"bytes_up", "MB up", 1e6, 1},
@@ -205,6 +237,14 @@ static const json_t *part_of(const json_t *groups, size_t index,
     return json_object_get(json_array_get(groups, index), key);
 }
 
+static bool is_measured(const json_t *groups, const char *key)
+{
+    for (size_t i = 0; key && i < json_array_size(groups); i++)
+        if (json_object_get(part_of(groups, i, "mean"), key))
+            return true;
+    return false;
+}
+
 static rf_status fill_columns(column *c, const json_t *summary, rf_error *err)
 {
     const json_t *axes = json_object_get(summary, "axes"),
@@ -223,11 +263,9 @@ static rf_status fill_columns(column *c, const json_t *summary, rf_error *err)
     for (size_t i = 0; i < count; i++)
         RF_TRY(add_entry(c, spell_runs(part_of(groups, i, "runs")), err));
     for (size_t f = 0; f < RF_COUNT(figures); f++) {
-        bool measured = false;
-        for (size_t i = 0; i < count; i++)
-            measured |= json_object_get(part_of(groups, i, "mean"),
-                                        figures[f].key) != NULL;
-        if (!measured)
+        if (!is_measured(groups, figures[f].key) ||
+            is_measured(groups, figures[f].unless[0]) ||
+            is_measured(groups, figures[f].unless[1]))
             continue;
         RF_TRY(rf_strings_add(++c, figures[f].heading, err));
         for (size_t i = 0; i < count; i++)

@@ -4,8 +4,11 @@
 #include <math.h>
 #include <string.h>
 
+#include "cli/score_table.h"
 #include "core/clock.h"
+#include "core/memory.h"
 #include "formats/checkpoint.h"
+#include "server/journal.h"
 #include "server/moments.h"
 #include "server/pages/report.h"
 
@@ -15,7 +18,8 @@ static bool host_evaluates(const training *t)
 }
 
 /* Here and below, a `model` of NULL stands for the engine's. */
-static rf_status ask_host_to_score(rf_metrics *metrics, const training *t,
+static rf_status ask_host_to_score(rf_metrics *metrics,
+                                   rf_score_details *details, const training *t,
                                    rf_model *model, rf_error *err)
 {
     const rf_settings *s = &t->w->options.settings;
@@ -23,6 +27,7 @@ static rf_status ask_host_to_score(rf_metrics *metrics, const training *t,
                                 rf_settings_recipe(s, metrics->round), 0);
     task.cancel = t->interrupted;
     task.shard = model;
+    task.details = details;
     if (!model)
         RF_TRY(rf_engine_truncate(&task.shard, t->w->engine, RF_KEEP_ALL, err));
     rf_report score = {0};
@@ -41,18 +46,45 @@ static rf_status ask_host_to_score(rf_metrics *metrics, const training *t,
                        score.accuracy);
     metrics->test =
         (rf_evaluation){score.loss, score.accuracy, (size_t)score.examples};
-    return RF_OK;
+    if (score.examples == 0)
+        return RF_OK;
+    json_t *scores = rf_scores_add_named(
+        rf_scores_add_report(json_object(), score), &details->named);
+    scores = rf_scores_add_predictions(scores, &details->predictions,
+                                       RF_MAX_MATRIX_CLASSES);
+    return rf_metrics_put(metrics, "test_", scores, err);
 }
 
-static rf_status score_on(rf_evaluation *out, const training *t,
+static rf_status score_on(rf_evaluation *out, rf_metrics *metrics,
+                          const char *prefix, const training *t,
                           const rf_model *model, const rf_examples *examples,
                           rf_error *err)
 {
     const workbench *w = t->w;
-    return model
-               ? rf_evaluate(out, &w->network, model, examples, w->pool,
-                             t->interrupted, err)
-               : rf_engine_evaluate(out, w->engine, &w->network, examples, err);
+    rf_predictions p = {0};
+    rf_status st =
+        model
+            ? rf_score_all(out,
+                           (rf_scoring){&w->network, model, *examples, w->pool,
+                                        t->interrupted, .predictions = &p},
+                           err)
+            : rf_engine_evaluate(out, &p, w->engine, &w->network, examples,
+                                 err);
+    if (st == RF_OK)
+        st = rf_metrics_put_predictions(metrics, prefix, &p, examples, err);
+    rf_predictions_clear(&p);
+    return st;
+}
+
+/* For the rows and columns of the confusion matrices. */
+static rf_status name_classes(rf_metrics *metrics, const rf_strings *classes,
+                              rf_error *err)
+{
+    if (classes->count == 0 || classes->count > RF_MAX_MATRIX_CLASSES)
+        return RF_OK;
+    return rf_metrics_put(
+        metrics, "", json_pack("{so}", "classes", rf_json_of_strings(classes)),
+        err);
 }
 
 static rf_status evaluate(rf_metrics *metrics, const training *t,
@@ -62,13 +94,20 @@ static rf_status evaluate(rf_metrics *metrics, const training *t,
     rf_examples validation = t->run.partition
                                  ? rf_partition_validation(t->run.partition)
                                  : (rf_examples){0};
+    if (validation.count || w->test || w->options.settings.holdout > 0)
+        RF_TRY(name_classes(metrics, &w->network.classes, err));
     if (validation.count)
-        RF_TRY(score_on(&metrics->validation, t, model, &validation, err));
-    if (host_evaluates(t))
-        return ask_host_to_score(metrics, t, model, err);
+        RF_TRY(score_on(&metrics->validation, metrics, "validation_", t, model,
+                        &validation, err));
+    if (host_evaluates(t)) {
+        rf_score_details details = {0};
+        rf_status st = ask_host_to_score(metrics, &details, t, model, err);
+        rf_predictions_clear(&details.predictions);
+        return st;
+    }
     if (!w->test)
         return RF_OK;
-    return score_on(&metrics->test, t, model,
+    return score_on(&metrics->test, metrics, "test_", t, model,
                     &(rf_examples){w->test, NULL, w->test->count}, err);
 }
 
@@ -82,6 +121,8 @@ rf_status training_score(rf_metrics *metrics, const char *checkpoint,
     if (st == RF_OK)
         st = evaluate(metrics, t, model, err);
     rf_model_destroy(model);
+    json_decref(metrics->scores);
+    metrics->scores = NULL;
     return st;
 }
 
@@ -102,7 +143,9 @@ rf_status training_commit(void *context, rf_metrics *metrics, rf_error *err)
     RF_TRY(rf_store_commit(t->run.store, t->w->model, metrics, err));
     rf_moments_prune(t->w->moments, t->run.folder.text, metrics->round);
     t->run.rounds_done = metrics->round;
+    json_decref(t->latest.scores);
     t->latest = *metrics;
+    json_incref(t->latest.scores);
     t->latest.review = NULL;
     views_update(&t->views, metrics, o->stay && training_is_over(t));
     if (!o->quiet)
@@ -191,13 +234,36 @@ static void introduce(const training *t)
         console_note("writing to %s", t->run.folder.text);
 }
 
-static void show_score(const char *loss_label, const char *accuracy_label,
-                       rf_evaluation score)
+/* Each set's rows, or else its tables. */
+static void show_scores(const json_t *all, bool tables)
 {
-    if (score.examples && isnan(score.accuracy))
-        console_row(loss_label, "%.4f", score.loss);
-    else if (score.examples)
-        console_row(accuracy_label, "%.2f%%", 100 * score.accuracy);
+    static const char *const sets[][3] = {
+        {"test_", "test ", "test loss"},
+        {"validation_", "validation ", "validation loss"},
+        {"holdout_", "holdout ", "holdout loss"},
+    };
+    for (size_t i = 0; i < RF_COUNT(sets); i++) {
+        json_t *scores = rf_scores_behind(all, sets[i][0]);
+        bool scored = json_object_get(scores, "loss");
+        if (scored && tables)
+            score_tables_show(sets[i][1], scores,
+                              json_object_get(all, "classes"));
+        else if (scored && !json_object_get(scores, "accuracy"))
+            console_row(sets[i][2], "%.4f", rf_score_at(scores, "loss"));
+        if (scored && !tables)
+            score_rows_show(sets[i][1], scores);
+        json_decref(scores);
+    }
+}
+
+/* A served run's devices score a round after it is committed. */
+static rf_status take_pooled(const json_t *record, void *context, rf_error *err)
+{
+    training *t = context;
+    if ((uint64_t)rf_json_integer_at(record, "round") != t->run.rounds_done)
+        return RF_OK;
+    return rf_metrics_put(&t->latest, "holdout_",
+                          rf_scores_behind(record, "holdout_"), err);
 }
 
 static rf_status report(training *t, double started_s, rf_error *err)
@@ -205,6 +271,8 @@ static rf_status report(training *t, double started_s, rf_error *err)
     const rf_metrics *m = &t->latest;
     if (m->round == 0 && !*t->interrupted) /* the run was over already */
         RF_TRY(evaluate(&t->latest, t, NULL, err));
+    RF_TRY(rf_journal_read(t->run.folder.text, RF_HOLDOUT_FILE, take_pooled, t,
+                           err));
     double seconds = rf_clock_seconds() - started_s;
     rf_path model, page;
     RF_TRY(rf_path_join(&model, t->run.folder.text, RF_MODEL_FILE, err));
@@ -218,18 +286,21 @@ static rf_status report(training *t, double started_s, rf_error *err)
             result = rf_json_set(result, "epsilon", json_real(epsilon));
         return console_json(rf_metrics_add_scores(result, m), err);
     }
-    show_score("test loss", "test accuracy", m->test);
-    show_score("validation loss", "validation accuracy", m->validation);
-    show_score("holdout loss", "holdout accuracy", m->holdout);
+    RF_TRY(rf_path_join(&page, t->run.folder.text, RF_REPORT_FILE, err));
+    json_t *scores = rf_metrics_add_scores(json_object(), m);
+    if (!scores)
+        return rf_fail_nomem(err);
+    show_scores(scores, false);
     if (epsilon > 0)
         console_row("epsilon", "%.4g at delta %g", epsilon,
                     t->w->options.settings.privacy.delta);
     console_row("rounds", "%" PRIu64, t->run.rounds_done);
     console_row("time", "%.1f s", seconds);
     console_row("model", "%s", model.text);
-    RF_TRY(rf_path_join(&page, t->run.folder.text, RF_REPORT_FILE, err));
     if (rf_path_exists(page.text))
         console_row("report", "%s", page.text);
+    show_scores(scores, true);
+    json_decref(scores);
     return RF_OK;
 }
 
@@ -287,6 +358,7 @@ rf_status training_conduct_for(host *h, workbench *w,
     training t = {.w = w, .run.host = h};
     rf_status st = conduct(&t, drive, err);
     run_clear(&t.run);
+    json_decref(t.latest.scores);
     return st;
 }
 

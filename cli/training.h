@@ -12,7 +12,7 @@ typedef struct {
     run run;
     progress progress;
     views views;
-    rf_metrics latest;
+    rf_metrics latest; /* owns its scores, and has no review */
     const atomic_bool *interrupted;
     void *context; /* the command's */
 } training;

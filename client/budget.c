@@ -109,6 +109,25 @@ static rf_status fit_evaluation(size_t *micro_batch, const rf_model *model,
                    rf_size_describe(allowance.bytes).text);
 }
 
+/* Counts and histograms are left out if only the loss and the accuracy fit. */
+static rf_status fit_details(rf_task *task, const rf_local *local,
+                             rf_allowance allowance, rf_error *err)
+{
+    size_t examples = rf_held_out_count(&local->examples, task->info.holdout),
+           classes = local->network->classes.count;
+    rf_allowance less = allowance;
+    less.reserve +=
+        rf_predictions_bytes(examples, rf_predictions_length(local->network),
+                             classes) +
+        rf_score_sums_bytes(examples, classes);
+    if (task->details && fit_evaluation(&task->scoring_batch, task->shard,
+                                        local, less, err) == RF_OK)
+        return RF_OK;
+    task->details = NULL;
+    return fit_evaluation(&task->scoring_batch, task->shard, local, allowance,
+                          err);
+}
+
 rf_status rf_budget_fit_task(rf_task *task, bool trains, const rf_local *local,
                              const rf_config *config, rf_error *err)
 {
@@ -124,7 +143,6 @@ rf_status rf_budget_fit_task(rf_task *task, bool trains, const rf_local *local,
         trains ? rf_capacity_of_shard(&recipe->micro_batch, task->shard, graph,
                                       rf_recipe_micro_batch(recipe, graph),
                                       allowance, err)
-               : fit_evaluation(&task->scoring_batch, task->shard, local,
-                                allowance, err);
+               : fit_details(task, local, allowance, err);
     return st == RF_EINVAL ? RF_EDECLINED : st;
 }

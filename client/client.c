@@ -81,6 +81,7 @@ void rf_client_destroy(rf_client *client)
     rf_identity_close(&client->identity);
     rf_http_client_destroy(client->link.http);
     rf_names_clear(&client->names);
+    rf_score_sums_clear(&client->sums);
     rf_config_clear(&client->config);
     free(client);
 }

@@ -7,6 +7,7 @@
 #include "client/identity.h"
 #include "client/orders.h"
 #include "client/transfer.h"
+#include "core/metrics.h"
 
 /* What the next poll says of the last task. */
 typedef struct {
@@ -28,6 +29,7 @@ struct rf_client {
     rf_welcome welcome;
     rf_names names; /* the run's, as of the last join */
     rf_news news;
+    rf_score_sums sums; /* that go with the score in the news */
     size_t micro_batch; /* of the last task, if the built-in trainer did it */
 };
 

@@ -115,7 +115,11 @@ static rf_status read_order(rf_order *out, const Rf__Pb__Task *m, rf_error *err)
     rf_order order = {(unsigned)m->kind < RF_ORDER_UNKNOWN
                           ? (rf_order_kind)m->kind
                           : RF_ORDER_UNKNOWN,
-                      m->round, m->rounds, m->id, m->seed};
+                      m->round,
+                      m->rounds,
+                      m->id,
+                      m->seed,
+                      .wants_sums = m->wants_sums};
     bool trains = order.kind == RF_ORDER_TRAIN;
     range round = {"round", (double)m->round, trains, (double)m->rounds};
     if (trains || order.kind == RF_ORDER_EVALUATE)

@@ -31,6 +31,7 @@ typedef struct {
     rf_order_kind kind;
     uint64_t round, rounds, id, seed;
     rf_recipe recipe; /* only for training */
+    bool wants_sums;  /* only for evaluating */
 } rf_order;
 
 rf_status rf_order_read(rf_order *out, const uint8_t *bytes, size_t size,

@@ -19,8 +19,10 @@ sdk: $(BUILD)/$(SONAME) $(BUILD)/librefract.a
 examples: $(EXAMPLES)
 test-programs: sdk examples $(BUILD)/tests/sdk/device
 
-# Talking to the server takes no time worth code size, which firmware counts.
-$(call objects,client/*.c): COMPILE += -Os
+# Talking to the server and reading an architecture take no time worth code size,
+# which firmware counts.
+$(call objects,client/*.c core/predictions.c nn/architecture.c nn/graph.c nn/names.c \
+    transport/http_client*.c transport/manifest.c transport/outline.c transport/sums.c): COMPILE += -Os
 
 # The header alone decides what is exported.
 $(BUILD)/refract.map: include/refract.h

@@ -3,6 +3,7 @@
 
 #include "client/client.h"
 #include "core/clock.h"
+#include "transport/sums.h"
 
 #define MAX_TASK_BYTES ((size_t)65536) /* room for what later servers add */
 #define GOODBYE_MS 3000
@@ -37,8 +38,9 @@ rf_status rf_client_refused(rf_client *client, const rf_http_answer *answer,
 }
 
 static rf_status pack_poll(rf_packed *out, Rf__Pb__Poll poll,
-                           const rf_news *news, rf_error *err)
+                           const rf_client *c, rf_error *err)
 {
+    const rf_news *news = &c->news;
     Rf__Pb__Poll__Decline decline = RF__PB__POLL__DECLINE__INIT;
     decline.task = news->task;
     decline.code = (Rf__Pb__Poll__Decline__Code)news->code;
@@ -51,13 +53,14 @@ static rf_status pack_poll(rf_packed *out, Rf__Pb__Poll poll,
 
     poll.decline = news->kind == RF_NEWS_DECLINE ? &decline : NULL;
     poll.score = news->kind == RF_NEWS_SCORE ? &score : NULL;
-    return rf_message_pack(out, &poll.base, err);
+    return poll.score ? rf_poll_pack_with_sums(out, poll, &c->sums, err)
+                      : rf_message_pack(out, &poll.base, err);
 }
 
 static rf_status send_poll(rf_http_answer *answer, rf_client *c, rf_error *err)
 {
     rf_packed poll;
-    RF_TRY(pack_poll(&poll, (Rf__Pb__Poll)RF__PB__POLL__INIT, &c->news, err));
+    RF_TRY(pack_poll(&poll, (Rf__Pb__Poll)RF__PB__POLL__INIT, c, err));
     rf_status st =
         rf_link_call(answer, &c->link,
                      rf_client_post("/v1/task", poll, MAX_TASK_BYTES), err);
@@ -70,6 +73,14 @@ rf_status rf_client_poll(rf_order *out, rf_client *client, rf_error *err)
     rf_link_report(&client->link, RF_STAGE_WAITING, 0, 0);
     rf_http_answer answer;
     RF_TRY(send_poll(&answer, client, err));
+    if ((answer.status == 400 || answer.status == 413) &&
+        (client->sums.counts.classes || client->sums.named.count)) {
+        rf_link_log(&client->link, RF_LOG_WARNING,
+                    "only the loss and the accuracy are sent: %s",
+                    answer.reason.message);
+        rf_score_sums_clear(&client->sums);
+        RF_TRY(send_poll(&answer, client, err));
+    }
     if (answer.status == 400 && client->news.kind == RF_NEWS_SCORE) {
         rf_link_log(&client->link, RF_LOG_WARNING, "the score was refused: %s",
                     answer.reason.message);
@@ -81,6 +92,7 @@ rf_status rf_client_poll(rf_order *out, rf_client *client, rf_error *err)
 
     rf_link_advance(&client->link);
     client->news.kind = RF_NEWS_NONE;
+    rf_score_sums_clear(&client->sums);
     RF_TRY(rf_order_read(out, answer.body, answer.size, err));
     client->link.round = out->round;
     client->link.rounds = out->rounds;
@@ -94,7 +106,7 @@ static void send_last_poll(rf_client *c, Rf__Pb__Poll message,
     rf_link *link = &c->link;
     rf_error ignored;
     rf_packed poll;
-    if (pack_poll(&poll, message, &c->news, &ignored) != RF_OK)
+    if (pack_poll(&poll, message, c, &ignored) != RF_OK)
         return;
     rf_http_call call = rf_client_post("/v1/task", poll, MAX_TASK_BYTES);
     uint64_t now_ms = rf_clock_ms(), end_ms = now_ms + patience_ms;

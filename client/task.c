@@ -35,6 +35,15 @@ static bool is_held_out(const rf_dataset *data, size_t index, double share)
     return (double)(hash >> 11) * 0x1p-53 < share;
 }
 
+size_t rf_held_out_count(const rf_examples *examples, double share)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < examples->count; i++)
+        count +=
+            is_held_out(examples->data, rf_examples_at(examples, i), share);
+    return count;
+}
+
 /* `part->indices` is to be freed. */
 static rf_status take_part(rf_examples *part, const rf_examples *all,
                            double share, bool held_out, rf_error *err)
@@ -74,11 +83,13 @@ rf_status rf_evaluate_locally(rf_report *out, const rf_task *task,
     rf_examples part;
     RF_TRY(take_part(&part, &local->examples, task->info.holdout, true, err));
     rf_evaluation score;
-    rf_status st =
-        rf_score_all(&score,
-                     (rf_scoring){local->network, task->shard, part, NULL,
-                                  task->cancel, task->scoring_batch},
-                     err);
+    rf_status st = rf_score_all(
+        &score,
+        (rf_scoring){local->network, task->shard, part, NULL, task->cancel,
+                     task->scoring_batch,
+                     .predictions =
+                         task->details ? &task->details->predictions : NULL},
+        err);
     if (st == RF_OK)
         *out = (rf_report){score.examples, score.loss, score.accuracy};
     free((void *)part.indices);

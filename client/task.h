@@ -5,6 +5,7 @@
 
 #include <stdatomic.h>
 
+#include "core/metrics.h"
 #include "nn/train.h"
 
 struct rf_task {
@@ -14,6 +15,7 @@ struct rf_task {
     const atomic_bool *cancel; /* or NULL */
     rf_train_watcher watcher;  /* of the built-in trainer */
     size_t scoring_batch;      /* of its evaluator, as rf_scoring has it */
+    rf_score_details *details; /* for an evaluation to fill in; or NULL */
 };
 
 /* Fills in everything but the shard, `cancel` and `watcher`. */
@@ -30,5 +32,8 @@ typedef struct {
 } rf_local;
 
 rf_train_fn rf_train_locally, rf_evaluate_locally;
+
+/* How many of the examples the second would take. */
+size_t rf_held_out_count(const rf_examples *examples, double share);
 
 #endif

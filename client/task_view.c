@@ -47,6 +47,25 @@ const char *rf_task_metadata(const rf_task *task, const char *key)
     return rf_model_get(task->shard, key);
 }
 
+rf_status rf_task_add_predictions(const rf_task *task, size_t count,
+                                  size_t classes, const uint32_t *labels,
+                                  const uint32_t *guesses,
+                                  const float *probabilities, rf_error *err)
+{
+    return task->details ? rf_predictions_append(&task->details->predictions,
+                                                 count, classes, labels,
+                                                 guesses, probabilities, err)
+                         : RF_OK;
+}
+
+rf_status rf_task_add_score(const rf_task *task, const char *name, double mean,
+                            rf_error *err)
+{
+    return task->details
+               ? rf_named_sums_add(&task->details->named, name, mean, 1, err)
+               : RF_OK;
+}
+
 bool rf_task_cancelled(const rf_task *task)
 {
     return task->cancel && *task->cancel;

@@ -150,7 +150,8 @@ static rf_status work_on_arrays(rf_report *out, rf_decline *why, rf_client *c,
     return st;
 }
 
-static rf_status call_worker(rf_report *out, rf_decline *why, rf_client *c,
+static rf_status call_worker(rf_report *out, rf_score_details *details,
+                             rf_decline *why, rf_client *c,
                              const rf_order *order, rf_model *model,
                              rf_error *err)
 {
@@ -159,6 +160,7 @@ static rf_status call_worker(rf_report *out, rf_decline *why, rf_client *c,
         rf_task_make(o->name, order->seed, order->round, order->recipe,
                      o->holdout > 0 ? o->holdout : c->welcome.holdout);
     task.shard = model;
+    task.details = details;
     task.cancel = &c->cancel;
     task.watcher = (rf_train_watcher){on_step, &c->link};
 
@@ -176,10 +178,11 @@ static rf_status call_worker(rf_report *out, rf_decline *why, rf_client *c,
 }
 
 /* Whatever only spoils this one task is RF_EDECLINED, and sets `why`. */
-static rf_status work(rf_report *out, rf_decline *why, rf_client *c,
-                      const rf_order *order, rf_model *model, rf_error *err)
+static rf_status work(rf_report *out, rf_score_details *details,
+                      rf_decline *why, rf_client *c, const rf_order *order,
+                      rf_model *model, rf_error *err)
 {
-    rf_status st = call_worker(out, why, c, order, model, err);
+    rf_status st = call_worker(out, details, why, c, order, model, err);
     rf_budget_tidy(&c->config);
     if (st != RF_OK && st != RF_ENUMERIC)
         return st;
@@ -271,7 +274,7 @@ rf_status rf_client_train(rf_client *client, const rf_order *order,
         return turned_away(client, order, &d.answer, err);
     double started_s = rf_clock_seconds();
     if (st == RF_OK)
-        st = work(&report, &why, client, order, d.model, err);
+        st = work(&report, NULL, &why, client, order, d.model, err);
     if (st == RF_OK)
         st = stash_update(client, order, &d, &report, err);
     rf_model_destroy(d.model);
@@ -290,6 +293,21 @@ rf_status rf_client_train(rf_client *client, const rf_order *order,
 
 /* ---- Evaluating ---------------------------------------------------------- */
 
+/* Leaves the sums in the client, if the server wants them. */
+static rf_status evaluate(rf_report *out, rf_client *c, const rf_order *order,
+                          rf_model *model, rf_error *err)
+{
+    rf_score_details details = {0};
+    rf_status st = work(out, order->wants_sums ? &details : NULL,
+                        &(rf_decline){0}, c, order, model, err);
+    if (st == RF_OK)
+        st = rf_score_sums_of(&c->sums, &details, out->examples, err);
+    if (st != RF_OK)
+        rf_score_sums_clear(&c->sums);
+    rf_predictions_clear(&details.predictions);
+    return st;
+}
+
 rf_status rf_client_evaluate(rf_client *client, const rf_order *order,
                              rf_error *err)
 {
@@ -302,7 +320,7 @@ rf_status rf_client_evaluate(rf_client *client, const rf_order *order,
     if (st == RF_OK && !d.model)
         return turned_away(client, order, &d.answer, err);
     if (st == RF_OK)
-        st = work(&score, &(rf_decline){0}, client, order, d.model, err);
+        st = evaluate(&score, client, order, d.model, err);
     rf_model_destroy(d.model);
 
     if (st == RF_EDECLINED) {

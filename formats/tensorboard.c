@@ -11,7 +11,7 @@
 #include "core/memory.h"
 #include "formats/tensorboard.pb-c.h"
 
-enum { HEAD = 12, TAIL = 4, MOST_SCALARS = 48, MOST_BYTES = 4096 };
+enum { HEAD = 12, TAIL = 4, MOST_SCALARS = 128, MOST_BYTES = 16384 };
 
 struct rf_events {
     int fd;

@@ -154,6 +154,23 @@ typedef struct {
     double accuracy; /* when evaluating: from 0 to 1, or NaN for none */
 } rf_report;
 
+/* An evaluate callback may add these two to its report, and in any other they
+ * do nothing. docs/scores.md has the scores and the limits.
+ *
+ * The first takes a batch of a classifier's `guesses` and the true `labels`,
+ * each (count) and from 0, and for an AUC the `probabilities` (count, classes)
+ * or else NULL. They are copied, and only their counts and histograms are sent.
+ */
+RF_API rf_status rf_task_add_predictions(const rf_task *task, size_t count,
+                                         size_t classes, const uint32_t *labels,
+                                         const uint32_t *guesses,
+                                         const float *probabilities,
+                                         rf_error *err);
+
+/* A score of your own, such as "dice": its mean over the report's examples. */
+RF_API rf_status rf_task_add_score(const rf_task *task, const char *name,
+                                   double mean, rf_error *err);
+
 /* Trains a task's tensors in place, or evaluates them. RF_EDECLINED passes the
  * task up, and so does RF_ENUMERIC, which says that training diverged. Any
  * other failure ends the run. No callback's message leaves the device. */

@@ -2,6 +2,7 @@
  * stage, and then all the examples are one wave. */
 #include "nn/evaluate.h"
 
+#include <math.h>
 #include <string.h>
 
 #include "core/memory.h"
@@ -77,7 +78,8 @@ static rf_status run_stage(evaluator *e, const rf_program *stage, size_t chunks,
     float *weights = NULL;
     rf_status st = rf_weights_fetch(&weights, stage, e->job->model,
                                     e->job->supply, e->job->context, err);
-    e->pass = (rf_pass){stage, rf_kernels_available(0), weights};
+    e->pass = (rf_pass){stage, rf_kernels_available(0), weights,
+                        .predictions = e->job->predictions};
     if (st == RF_OK && e->job->policy.scheme != RF_CHECK_OFF)
         st = rf_checksums_create(&e->checksums, &e->pass, e->job->policy, err);
     if (st == RF_OK)
@@ -174,9 +176,28 @@ rf_evaluation rf_scores_sum(const rf_score *scores, size_t examples)
     return (rf_evaluation){total.loss / count, total.correct / count, examples};
 }
 
+size_t rf_predictions_length(const rf_network *network)
+{
+    const rf_graph *graph = &network->graph;
+    return graph->nodes[graph->count - 1].extent.width;
+}
+
+rf_status rf_predictions_prepare(rf_predictions *p, const rf_network *network,
+                                 size_t examples, rf_error *err)
+{
+    _Static_assert(RF_MAX_CLASSES <= RF_MAX_SCORED_CLASSES, "labels fit");
+    const rf_graph *graph = &network->graph;
+    return rf_predictions_allocate(
+        p, examples, rf_predictions_length(network),
+        graph->nodes[graph->count - 1].extent.channels, err);
+}
+
 rf_status rf_score_all(rf_evaluation *out, rf_scoring scoring, rf_error *err)
 {
     RF_TRY(rf_network_accepts(scoring.network, scoring.examples.data, err));
+    if (scoring.predictions)
+        RF_TRY(rf_predictions_prepare(scoring.predictions, scoring.network,
+                                      scoring.examples.count, err));
     scoring.most_chunks = rf_ceil_div(scoring.examples.count, RF_CHUNK);
     scoring.most_threads = rf_pool_threads(scoring.pool);
     rf_score *scores = rf_calloc(scoring.most_chunks, sizeof *scores);
@@ -188,6 +209,8 @@ rf_status rf_score_all(rf_evaluation *out, rf_scoring scoring, rf_error *err)
     }
     if (st == RF_OK)
         *out = rf_scores_sum(scores, scoring.examples.count);
+    if (st == RF_OK && scoring.predictions && !isfinite(out->loss))
+        rf_predictions_clear(scoring.predictions);
     free(scores);
     return st;
 }

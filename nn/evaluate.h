@@ -47,6 +47,10 @@ typedef struct {
     /* Unless its scheme is off, products are checked, and `faults` added to. */
     rf_fault_policy policy;
     rf_fault_counts *faults;
+
+    /* Filled in, unless NULL. rf_score_all allocates them, and leaves none if
+     * the loss is not finite; the caller clears them whatever the outcome. */
+    rf_predictions *predictions;
 } rf_scoring;
 
 /* Adds to one score for each chunk of the examples. */
@@ -56,6 +60,13 @@ rf_status rf_score_chunks(rf_score *scores, const rf_scoring *scoring,
 /* The same, summed, for a caller that has all the examples. After a fault
  * that persists it packs the weights anew, and starts again once. */
 rf_status rf_score_all(rf_evaluation *out, rf_scoring scoring, rf_error *err);
+
+/* Makes room for the predictions of so many examples. */
+rf_status rf_predictions_prepare(rf_predictions *p, const rf_network *network,
+                                 size_t examples, rf_error *err);
+
+/* How many predictions the network makes for each example. */
+size_t rf_predictions_length(const rf_network *network);
 
 /* What one thread's scoring allocates. */
 rf_status rf_scoring_bytes(size_t *out, const rf_scoring *scoring,

@@ -190,15 +190,18 @@ void rf_pass_backward(const rf_pass *pass)
     }
 }
 
-/* Scores the logits that begin `at` floats in. */
+/* Scores the logits that begin `at` floats in, as prediction number `place`. */
 static void score_one(rf_score *score, const rf_pass *pass, size_t at,
-                      size_t classes, size_t label, double weight)
+                      size_t place, size_t classes, size_t label, double weight)
 {
     const rf_program *program = pass->program;
     const float *logits = rf_pass_buffer(pass, program->logits) + at;
     float *dlogits = program->dlogits == RF_NO_BUFFER
                          ? NULL
                          : rf_pass_buffer(pass, program->dlogits) + at;
+    const rf_predictions *p = pass->predictions;
+    float *probabilities =
+        p && p->probabilities ? p->probabilities + place * classes : NULL;
     size_t best = 0;
     for (size_t c = 1; c < classes; c++)
         best = logits[c] > logits[best] ? c : best;
@@ -208,6 +211,14 @@ static void score_one(rf_score *score, const rf_pass *pass, size_t at,
         total += odds;
         if (dlogits)
             dlogits[c] = odds;
+        if (probabilities)
+            probabilities[c] = odds;
+    }
+    for (size_t c = 0; probabilities && c < classes; c++)
+        probabilities[c] = (float)(probabilities[c] / total);
+    if (p) {
+        p->labels[place] = (uint16_t)label;
+        p->guesses[place] = (uint16_t)best;
     }
     score->loss += log(total) + logits[best] - logits[label];
     score->correct += best == label && isfinite(total);
@@ -231,9 +242,12 @@ void rf_pass_score(rf_score *score, const rf_pass *pass,
                     ? rf_token_place(data->reals[index * length + at + 1],
                                      classes)
                     : data->labels[index];
-            score_one(&own, pass, (i * length + at) * classes, classes, label,
+            score_one(&own, pass, (i * length + at) * classes,
+                      (first + i) * length + at, classes, label,
                       weight / (double)length);
         }
+        if (pass->predictions)
+            pass->predictions->losses[first + i] = own.loss / (double)length;
         score->loss += own.loss / (double)length;
         score->correct += own.correct / (double)length;
     }

@@ -2,6 +2,7 @@
 #ifndef RF_NN_PASS_H
 #define RF_NN_PASS_H
 
+#include "core/predictions.h"
 #include "nn/program.h"
 
 typedef struct rf_watch rf_watch;
@@ -14,6 +15,8 @@ typedef struct {
     float *arena;    /* (arena_floats) */
     size_t samples;  /* at most the program's micro-batch */
     rf_watch *watch; /* set only by watch.h, for the step that it runs */
+    const rf_predictions
+        *predictions; /* for rf_pass_score to fill in; or NULL */
 } rf_pass;
 
 /* RF_NO_BUFFER has a place too, but no room there. */

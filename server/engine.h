@@ -130,9 +130,10 @@ rf_status rf_engine_aggregate(rf_verdict *verdicts, rf_engine *engine,
 rf_status rf_engine_faults(rf_fault_counts *out, rf_engine *engine,
                            rf_error *err);
 
-/* What rf_evaluate gives, with the examples dealt to the ranks. */
-rf_status rf_engine_evaluate(rf_evaluation *out, rf_engine *engine,
-                             const rf_network *network,
+/* What rf_evaluate gives, with the examples dealt to the ranks. Unless
+ * NULL, `predictions` are as rf_score_all leaves them. */
+rf_status rf_engine_evaluate(rf_evaluation *out, rf_predictions *predictions,
+                             rf_engine *engine, const rf_network *network,
                              const rf_examples *examples, rf_error *err);
 
 #endif

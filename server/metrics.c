@@ -72,6 +72,26 @@ rf_metrics rf_metrics_of(const rf_round *round, const rf_plan *plan,
     return m;
 }
 
+rf_status rf_metrics_put(rf_metrics *metrics, const char *prefix,
+                         json_t *scores, rf_error *err)
+{
+    metrics->scores = rf_scores_put(
+        metrics->scores ? metrics->scores : json_object(), prefix, scores);
+    return metrics->scores ? RF_OK : rf_fail_nomem(err);
+}
+
+rf_status rf_metrics_put_predictions(rf_metrics *metrics, const char *prefix,
+                                     const rf_predictions *p,
+                                     const rf_examples *examples, rf_error *err)
+{
+    json_t *scores = rf_scores_add_predictions(
+        json_pack("{sI}", "examples", (json_int_t)examples->count), p,
+        RF_MAX_MATRIX_CLASSES);
+    scores = rf_scores_add_owners(scores, p, examples, RF_LISTED_OWNERS,
+                                  RF_OWNER_MATRIX_CLASSES);
+    return rf_metrics_put(metrics, prefix, scores, err);
+}
+
 static json_t *add_score(json_t *object, const char *loss_key,
                          const char *accuracy_key, rf_evaluation score)
 {
@@ -92,8 +112,11 @@ json_t *rf_metrics_add_scores(json_t *object, const rf_metrics *metrics)
                        metrics->cut_test);
     object = add_score(object, "cut_validation_loss", "cut_validation_accuracy",
                        metrics->cut_validation);
-    return add_score(object, "validation_loss", "validation_accuracy",
-                     metrics->validation);
+    object = add_score(object, "validation_loss", "validation_accuracy",
+                       metrics->validation);
+    return metrics->scores
+               ? rf_scores_put(object, "", json_incref(metrics->scores))
+               : object;
 }
 
 json_t *rf_faults_json(const rf_fault_counts *counts)

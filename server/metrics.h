@@ -6,10 +6,12 @@
 #include "nn/evaluate.h"
 #include "server/coordinator.h"
 #include "server/probes.h"
+#include "server/scores.h"
 
 #define RF_METRICS_FILE "metrics.jsonl"
 #define RF_SCORES_FILE \
-    "evaluations.jsonl" /* a served run's, from its devices */
+    "evaluations.jsonl"                 /* a served run's, from its devices */
+#define RF_HOLDOUT_FILE "holdout.jsonl" /* the same, pooled for each round */
 
 typedef struct {
     uint64_t round;
@@ -21,6 +23,9 @@ typedef struct {
     double seconds;
     rf_evaluation test, validation,
         holdout; /* of no examples if not evaluated */
+
+    /* Owned: every other score, by its key in the line; or NULL. */
+    json_t *scores;
 
     json_t *review; /* borrowed, as review.h has it; or NULL */
     rf_fault_counts faults;
@@ -54,6 +59,16 @@ void rf_observer_review(const rf_observer *observer, const rf_round *round,
 /* Everything that follows from a folded round and its plan. */
 rf_metrics rf_metrics_of(const rf_round *round, const rf_plan *plan,
                          const rf_model *model, rf_wire wire);
+
+/* Adds to its `scores`, behind a prefix such as "test_". Takes them over. */
+rf_status rf_metrics_put(rf_metrics *metrics, const char *prefix,
+                         json_t *scores, rf_error *err);
+
+/* The same for all that follows from the built-in evaluator's predictions. */
+rf_status rf_metrics_put_predictions(rf_metrics *metrics, const char *prefix,
+                                     const rf_predictions *p,
+                                     const rf_examples *examples,
+                                     rf_error *err);
 
 /* Both take NULL for a failure, as json.h does. The second adds only the
  * evaluations to `object`, without any accuracy that is NaN. */

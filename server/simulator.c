@@ -167,6 +167,7 @@ static rf_status commit(simulator *s, rf_error *err)
                                                          &metrics, err)
                                   : rf_fail_nomem(err);
     json_decref(metrics.review);
+    json_decref(metrics.scores);
     return st == RF_OK ? tell(s, (rf_event){.kind = RF_EVENT_COMMITTED}, err)
                        : st;
 }

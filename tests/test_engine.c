@@ -188,7 +188,7 @@ static rf_status simulate_a_round(rf_engine *engine, void *context)
         st = rf_engine_fold(engine, examples, (rf_verdict[SEATS]){0}, &err);
     if (st == RF_OK)
         st = rf_engine_evaluate(
-            &score, engine, &s->toy.network,
+            &score, NULL, engine, &s->toy.network,
             &(rf_examples){s->toy.data, indices, RF_COUNT(indices)}, &err);
     rf_plan_destroy(plan);
     RF_TRY(st);
@@ -325,7 +325,7 @@ static void test_a_model_scored_in_stages_scores_as_one_pass_does(void **state)
     CHECK_OK(rf_evaluate(&alone, &t.network, t.model, &all,
                          j->backends[RF_LEADER].pool, NULL, &err));
     CHECK_OK(rf_engine_create(&engine, t.model, &j->posts[RF_LEADER], &err));
-    CHECK_OK(rf_engine_evaluate(&shared, engine, &t.network, &all, &err));
+    CHECK_OK(rf_engine_evaluate(&shared, NULL, engine, &t.network, &all, &err));
     CHECK_NEAR(alone.loss, loss, 1e-12); /* the same terms, in another order */
     CHECK(shared.loss == alone.loss && shared.accuracy == alone.accuracy);
     rf_engine_destroy(engine);

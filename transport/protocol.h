@@ -13,6 +13,7 @@
 #define RF_MAX_JOIN_BYTES \
     ((size_t)1 << 20) /* it lists classes; so does a Welcome */
 #define RF_MAX_POLL_BYTES ((size_t)4096)
+#define RF_MAX_SCORING_POLL_BYTES ((size_t)1 << 20) /* with a Score's sums */
 #define RF_MAX_POLL_MS 25000
 
 /* For strftime: how an invitation states its expiry. */

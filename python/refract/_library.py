@@ -159,6 +159,17 @@ def device() -> ctypes.CDLL:
             "rf_task_tensor": (c_bool, POINTER(CTensorView), c_void_p, c_size_t),
             "rf_task_metadata": (c_char_p, c_void_p, c_char_p),
             "rf_task_cancelled": (c_bool, c_void_p),
+            "rf_task_add_predictions": (
+                c_int,
+                c_void_p,
+                c_size_t,
+                c_size_t,
+                c_void_p,
+                c_void_p,
+                c_void_p,
+                err,
+            ),
+            "rf_task_add_score": (c_int, c_void_p, c_char_p, c_double, err),
             "rf_client_create": (
                 c_int,
                 POINTER(c_void_p),

@@ -5,14 +5,14 @@ import math
 import operator
 import traceback
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from refract._errors import ECANCELLED, EDECLINED, OK, Decline, InputError
+from refract._errors import ECANCELLED, EDECLINED, OK, Decline, InputError, error_of
 from refract._library import CError, CReport, CTensorView, decode, device, encode
 
 Array = NDArray[Any]
@@ -40,11 +40,28 @@ def view_of(address: int | None, shape: Sequence[int], dtype: DTypeLike) -> Arra
 @dataclass(frozen=True)
 class Report:
     """`examples` is the weight of the update or the score; `accuracy` is 0 to 1,
-    or None where there is no such thing, as in a regression."""
+    or None where there is no such thing, as in a regression. `scores` are an
+    evaluation's own, by name: each a mean over the examples."""
 
     examples: int
     loss: float
     accuracy: float | None = None
+    scores: Mapping[str, float] | None = None
+
+
+def _call(function: Any, *arguments: Any) -> None:
+    err = CError()
+    if (status := function(*arguments, err)) != OK:
+        raise error_of(status, decode(err.message))
+
+
+def _class_indices(what: str, values: ArrayLike, classes: int) -> Array:
+    array = np.asarray(values)
+    if array.ndim != 1 or (array.size and array.dtype.kind not in "biu"):
+        raise InputError(f"{what} must be one integer for each prediction")
+    if array.size and not 0 <= int(array.min()) <= int(array.max()) < classes:
+        raise InputError(f"{what} must be from 0 to {classes - 1}")
+    return np.ascontiguousarray(array, np.uint32)
 
 
 class Lease:
@@ -187,6 +204,50 @@ class Task:
         value = device().rf_task_metadata(self._lease.check(), encode(key))
         return None if value is None else decode(value)
 
+    def add_predictions(
+        self,
+        labels: ArrayLike,
+        probabilities: ArrayLike | None = None,
+        *,
+        guesses: ArrayLike | None = None,
+        classes: int | None = None,
+    ) -> None:
+        """Gives an evaluation the scores of docs/scores.md, a batch at a time.
+
+        `probabilities` are (count, classes), or (count) for the second of two
+        classes. `guesses` are by default the likeliest. With only `guesses` and
+        the number of `classes` there is no AUC. A device sends only counts and
+        histograms of these.
+        """
+        table = None
+        if probabilities is not None:
+            table = np.ascontiguousarray(probabilities, np.float32)
+            if table.ndim == 1:
+                table = np.stack([1 - table, table], axis=1)
+            if table.ndim != 2 or classes not in (None, table.shape[1]):
+                raise InputError(
+                    f"probabilities must be (count, classes), not {table.shape}"
+                )
+            classes = table.shape[1]
+            guesses = table.argmax(1) if guesses is None else guesses
+        if guesses is None or classes is None:
+            raise InputError("give probabilities, or else guesses and classes")
+        truth = _class_indices("labels", labels, classes)
+        answers = _class_indices("guesses", guesses, classes)
+        if len(truth) != len(answers) or (
+            table is not None and len(table) != len(truth)
+        ):
+            raise InputError(f"the {len(truth)} labels need as many predictions")
+        _call(
+            device().rf_task_add_predictions,
+            self._lease.check(),
+            len(truth),
+            classes,
+            truth.ctypes.data,
+            answers.ctypes.data,
+            None if table is None else table.ctypes.data,
+        )
+
     def __repr__(self) -> str:
         return f"<Task of {self.client!r} in round {self.round}>"
 
@@ -234,5 +295,10 @@ def perform(
     if not 0 <= examples < 2**64:
         raise InputError(f"a report cannot be of {examples} examples")
     accuracy = math.nan if report.accuracy is None else float(report.accuracy)
+    for name, mean in (report.scores or {}).items():
+        if not isinstance(name, str):
+            raise InputError(f"a score's name must be a string, not {name!r}")
+        if not math.isnan(mean):  # as an AUC is, of examples of one class
+            _call(device().rf_task_add_score, handle, encode(name), float(mean))
     out[0] = CReport(examples, float(report.loss), accuracy)
     return OK

@@ -1,18 +1,22 @@
 /* Each rank scores a run of the examples' chunks, and the owners lend everyone
  * a stage of the weights at a time. */
+#include <math.h>
+
 #include "core/memory.h"
 #include "server/engine/rank.h"
 
 typedef struct {
     rf_evaluation *out;
+    rf_predictions *predictions;
     const rf_network *network;
     rf_examples examples;
 } evaluate_call;
 
 typedef struct {
-    size_t examples, per_rank; /* the second is a whole number of chunks */
-    rf_score *scores;          /* of every chunk */
-    rf_network network;        /* these two unless this is the leader */
+    size_t examples, per_rank;  /* the second is a whole number of chunks */
+    rf_score *scores;           /* of every chunk */
+    rf_predictions predictions; /* the leader's are all, another's its own */
+    rf_network network;         /* these two unless this is the leader */
     rf_dataset *data;
 } shares;
 
@@ -47,6 +51,45 @@ static rf_status lend(void *values, size_t layer, void *context, rf_error *err)
                     rf_tensor_bytes(&r->engine.model->tensors[layer], 0), err);
 }
 
+/* A share may be small enough for probabilities that the whole cannot keep. */
+static rf_status prepare_predictions(shares *s, const rf_rank *r,
+                                     const rf_network *network, rf_error *err)
+{
+    size_t rank = r->engine.post.ranks->rank;
+    rf_predictions *p = &s->predictions;
+    RF_TRY(rf_predictions_prepare(
+        p, network, rank == RF_LEADER ? s->examples : share_of(s, rank).count,
+        err));
+    bool ranked = p->probabilities;
+    RF_TRY(rf_carry(rf_rank_route(r, RF_LEADER, RF_EVERYONE), &ranked,
+                    sizeof ranked, err));
+    if (!ranked) {
+        free(p->probabilities);
+        p->probabilities = NULL;
+    }
+    return RF_OK;
+}
+
+static rf_status gather_share(shares *s, const rf_rank *r, size_t rank,
+                              rf_error *err)
+{
+    rf_route route = rf_rank_route(r, rank, RF_LEADER);
+    rf_span share = share_of(s, rank);
+    RF_TRY(rf_carry(route, s->scores + share.first / RF_CHUNK,
+                    rf_ceil_div(share.count, RF_CHUNK) * sizeof *s->scores,
+                    err));
+    rf_predictions p = rf_predictions_from(
+        &s->predictions, rf_route_takes(route) ? share.first : 0);
+    size_t count = share.count * p.length;
+    RF_TRY(rf_carry(route, p.labels, count * sizeof *p.labels, err));
+    RF_TRY(rf_carry(route, p.guesses, count * sizeof *p.guesses, err));
+    RF_TRY(rf_carry(route, p.losses, share.count * sizeof *p.losses, err));
+    return p.probabilities
+               ? rf_carry(route, p.probabilities,
+                          count * p.classes * sizeof *p.probabilities, err)
+               : RF_OK;
+}
+
 static rf_status score(shares *s, rf_rank *r, const evaluate_call *c,
                        rf_error *err)
 {
@@ -77,17 +120,19 @@ static rf_status score(shares *s, rf_rank *r, const evaluate_call *c,
         .context = r,
         .most_chunks = s->per_rank / RF_CHUNK,
         .most_threads = (size_t)threads,
+        .predictions = &s->predictions,
     };
+    RF_TRY(prepare_predictions(s, r, scoring.network, err));
     RF_TRY(rf_score_chunks(s->scores + own.first / RF_CHUNK, &scoring, err));
-    for (size_t rank = 1; rank < post->ranks->size; rank++) {
-        rf_span share = share_of(s, rank);
-        RF_TRY(rf_carry(rf_rank_route(r, rank, RF_LEADER),
-                        s->scores + share.first / RF_CHUNK,
-                        rf_ceil_div(share.count, RF_CHUNK) * sizeof *s->scores,
-                        err));
+    for (size_t rank = 1; rank < post->ranks->size; rank++)
+        RF_TRY(gather_share(s, r, rank, err));
+    if (!c->out)
+        return RF_OK;
+    *c->out = rf_scores_sum(s->scores, s->examples);
+    if (c->predictions && isfinite(c->out->loss)) {
+        *c->predictions = s->predictions;
+        s->predictions = (rf_predictions){0};
     }
-    if (c->out)
-        *c->out = rf_scores_sum(s->scores, s->examples);
     return RF_OK;
 }
 
@@ -97,16 +142,18 @@ rf_status rf_obey_evaluate(rf_rank *r, void *call, rf_error *err)
     shares s = {c->examples.count};
     rf_status st = score(&s, r, c, err);
     free(s.scores);
+    rf_predictions_clear(&s.predictions);
     rf_network_clear(&s.network);
     rf_dataset_destroy(s.data);
     return st;
 }
 
-rf_status rf_engine_evaluate(rf_evaluation *out, rf_engine *engine,
-                             const rf_network *network,
+rf_status rf_engine_evaluate(rf_evaluation *out, rf_predictions *predictions,
+                             rf_engine *engine, const rf_network *network,
                              const rf_examples *examples, rf_error *err)
 {
     RF_TRY(rf_network_accepts(network, examples->data, err));
-    return rf_engine_order(engine, rf_obey_evaluate,
-                           &(evaluate_call){out, network, *examples}, err);
+    return rf_engine_order(
+        engine, rf_obey_evaluate,
+        &(evaluate_call){out, predictions, network, *examples}, err);
 }

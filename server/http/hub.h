@@ -9,6 +9,7 @@
 #define RF_SERVER_HTTP_HUB_H
 
 #include "server/archive.h"
+#include "server/holdout.h"
 #include "server/http/serve.h"
 #include "server/pages/history.h"
 #include "server/review.h"
@@ -24,10 +25,25 @@ typedef struct {
     uint64_t until_ms;
 } rf_wait;
 
+/* AUC, macro F1, balanced accuracy, and the baseline of the accuracy. */
+#define RF_SHOWN_SCORES 4
+
 typedef struct {
     uint64_t round; /* 0 for none */
     rf_report report;
+    bool counted;                  /* it came with counts by class, */
+    double shown[RF_SHOWN_SCORES]; /* from which these follow */
 } rf_device_score;
+
+/* A slow device's score is pooled until so many later rounds have any. */
+#define RF_POOLED_ROUNDS 4
+
+typedef struct {
+    uint64_t round;
+    rf_holdout *holdout; /* or NULL */
+    bool unseen,
+        unsaved; /* it has changed since the history or the file had it */
+} rf_pooled_round;
 
 /* What is known of a device besides the registry's record. */
 typedef struct {
@@ -73,6 +89,8 @@ typedef struct {
     rf_presence *presences; /* by device */
     size_t presence_count, joining;
     rf_journal *scores;
+    rf_pooled_round pooled[RF_POOLED_ROUNDS];
+    uint64_t pooled_before;  /* the last round that an earlier process saved */
     uint64_t reported_round; /* whose scores were last logged */
     rf_report_job report;
     bool rescan; /* a parked request may have its answer now */
@@ -220,7 +238,7 @@ typedef void rf_route_fn(const rf_call *call);
 rf_route_fn rf_route_join, rf_route_task, rf_route_shard, rf_route_model,
     rf_route_frozen, rf_route_update_head, rf_route_update_put, rf_route_status,
     rf_route_metrics, rf_route_devices, rf_route_spectrum, rf_route_history,
-    rf_route_page;
+    rf_route_scores, rf_route_page;
 
 /* Of a private run, only the operator may learn what the noise does not cover:
  * who is in a round, how many, and how they did. */
@@ -257,9 +275,15 @@ void rf_last_draw_destroy(rf_last_draw *draw);
 /* ---- scores.c ------------------------------------------------------------ */
 
 rf_status rf_scores_open(rf_hub *hub, rf_error *err);
+void rf_scores_close(rf_hub *hub);
 bool rf_scores_owed(const rf_hub *hub, const rf_device *device);
-void rf_scores_take(rf_hub *hub, const rf_device *device,
-                    rf_device_score score);
+void rf_scores_take(rf_hub *hub, const rf_device *device, rf_device_score score,
+                    const rf_score_sums *sums);
+
+/* The first brings the history up to date with the pooled scores, and the
+ * second RF_HOLDOUT_FILE as well. */
+void rf_scores_publish(rf_hub *hub);
+void rf_scores_save(rf_hub *hub);
 
 /* A class's scores of the latest round that any of it has evaluated, by
  * examples. The accuracy is of those that have one, or else NaN. */

@@ -29,5 +29,12 @@ void rf_route_page(const rf_call *call)
 
 void rf_route_history(const rf_call *call)
 {
+    rf_scores_publish(call->hub);
     rf_answer_json(call->request, rf_history_json(call->hub->history));
+}
+
+void rf_route_scores(const rf_call *call)
+{
+    rf_scores_publish(call->hub);
+    rf_answer_json(call->request, rf_history_scores(call->hub->history, true));
 }

@@ -265,8 +265,9 @@ static void committed(void *context, rf_status st, const rf_error *why)
         rf_scores_report(hub);
     hub->highlights = hub->archive.highlights;
     json_decref(hub->last.review);
+    json_decref(hub->last.scores);
     hub->last = hub->metrics;
-    hub->metrics.review = NULL;
+    hub->metrics.review = hub->metrics.scores = NULL;
     rf_fault_counts_add(&hub->faults, &hub->last.faults);
     rf_error err;
     rf_hub_check(hub, note_progress(hub, &err), &err);

@@ -44,6 +44,7 @@ static const route routes[] = {
     {"GET", "/v1/frozen", RF_BY_DEVICE, rf_route_frozen},
     {"GET", "/v1/status", BY_INSIDERS, rf_route_status},
     {"GET", "/v1/history", RF_BY_OPERATOR, rf_route_history},
+    {"GET", "/v1/scores", RF_BY_OPERATOR, rf_route_scores},
     {"GET", "/v1/devices", RF_BY_OPERATOR, rf_route_devices},
     {"GET", "/v1/spectrum", RF_BY_OPERATOR, rf_route_spectrum},
     {"GET", "/", ~0U, rf_route_page},
@@ -190,8 +191,15 @@ typedef struct {
     const ProtobufCMessageDescriptor *type;
     rf_message_fn *then;
     size_t count;
-    uint8_t bytes[];
+    uint8_t *bytes; /* until they are unpacked, as the request may be parked */
 } letter;
+
+static void destroy_letter(void *context)
+{
+    letter *l = context;
+    free(l->bytes);
+    free(l);
+}
 
 /* No more comes than the Content-Length. */
 static void take_piece(rf_request *request, const uint8_t *bytes, size_t count,
@@ -204,7 +212,7 @@ static void take_piece(rf_request *request, const uint8_t *bytes, size_t count,
 
 static void deliver(rf_request *request, void *context)
 {
-    const letter *l = context;
+    letter *l = context;
     void *message;
     rf_error err;
     l->call.hub->now_ms = rf_clock_ms();
@@ -215,6 +223,8 @@ static void deliver(rf_request *request, void *context)
         rf_request_refuse(request, 400, "%s", err.message);
         return;
     }
+    free(l->bytes);
+    l->bytes = NULL;
     l->then(&l->call, message);
     rf_message_free(message);
 }
@@ -224,13 +234,17 @@ void rf_call_expect(const rf_call *call, const ProtobufCMessageDescriptor *type,
 {
     uint64_t length = rf_request_length(call->request);
     letter *l = length <= limit && rf_request_reserve(call->request)
-                    ? rf_malloc(sizeof *l + (size_t)length, 1)
+                    ? rf_malloc(1, sizeof *l)
                     : NULL;
-    if (l) {
-        *l = (letter){*call, type, then};
-        rf_request_receive(call->request,
-                           (rf_body_reader){take_piece, deliver, free, l});
-    } else if (length > limit) {
+    uint8_t *bytes = l ? rf_malloc((size_t)length, 1) : NULL;
+    if (bytes) {
+        *l = (letter){*call, type, then, .bytes = bytes};
+        rf_request_receive(call->request, (rf_body_reader){take_piece, deliver,
+                                                           destroy_letter, l});
+        return;
+    }
+    free(l);
+    if (length > limit) {
         rf_request_refuse(call->request, 413, "a %s is limited to %zu bytes",
                           type->short_name, limit);
     } else {

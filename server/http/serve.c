@@ -79,7 +79,7 @@ static void close_hub(rf_hub *hub)
     rf_model_destroy(hub->frozen);
     rf_coordinator_destroy(hub->coordinator);
     rf_registry_close(hub->registry);
-    rf_journal_close(hub->scores);
+    rf_scores_close(hub);
     rf_history_destroy(hub->history);
     rf_last_draw_destroy(hub->last_draw);
     rf_model_destroy(hub->outlined);
@@ -89,6 +89,8 @@ static void close_hub(rf_hub *hub)
         json_decref(hub->presences[i].refusal);
     json_decref(hub->metrics.review);
     json_decref(hub->last.review);
+    json_decref(hub->metrics.scores);
+    json_decref(hub->last.scores);
     free(hub->presences);
     free(hub->uploads);
     free(hub->verdicts);
@@ -114,8 +116,10 @@ static size_t scan_devices(rf_hub *hub)
         scores_owed += rf_scores_owed(hub, device);
     }
     hub->rescan = answers >= ANSWERS_PER_SCAN;
-    if (scores_owed == 0)
+    if (scores_owed == 0) {
+        rf_scores_save(hub);
         rf_scores_report(hub);
+    }
     return unheard;
 }
 

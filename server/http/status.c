@@ -46,12 +46,12 @@ static json_t *describe_classes(const rf_hub *hub)
     return list;
 }
 
-/* The review has devices' names, and so is the operator's. */
+/* The review and the further scores have names, and so are the operator's. */
 static json_t *describe_last_round(const rf_call *call)
 {
     rf_metrics last = call->hub->last;
     if (call->bearer != RF_BY_OPERATOR)
-        last.review = NULL;
+        last.review = last.scores = NULL;
     return last.round && !rf_call_is_blinkered(call) ? rf_metrics_json(&last)
                                                      : json_null();
 }
@@ -112,6 +112,7 @@ static json_t *add_times(json_t *status, const rf_hub *hub)
 
 void rf_route_status(const rf_call *call)
 {
+    rf_scores_publish(call->hub);
     const rf_hub *hub = call->hub;
     const char *page = rf_request_query(call->request, "devices");
     uint64_t first = 0;

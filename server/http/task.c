@@ -2,6 +2,7 @@
 #include <inttypes.h>
 
 #include "server/http/hub.h"
+#include "transport/sums.h"
 
 static void describe_training(Rf__Pb__Task *task, Rf__Pb__Recipe *out,
                               const rf_hub *hub, size_t seat)
@@ -43,6 +44,7 @@ bool rf_task_offer(rf_hub *hub, const rf_device *device)
     if (rf_scores_owed(hub, device)) {
         task.kind = RF__PB__TASK__KIND__EVALUATE;
         task.round = hub->highlights.evaluated;
+        task.wants_sums = true;
     } else if (seat != RF_NO_SEAT && hub->uploads[seat].state == RF_ARRIVING) {
         describe_training(&task, &recipe, hub, seat);
     } else if (hub->standing->phase == RF_FINISHED) {
@@ -90,16 +92,32 @@ static void answer_wait(const rf_hub *hub, rf_request *request)
     rf_answer_message(request, &wait.base);
 }
 
+static rf_status read_score(rf_received_sums *out, const rf_hub *hub,
+                            const Rf__Pb__Poll__Score *score, rf_error *err)
+{
+    if (score->examples && !rf_accuracy_is_valid(score->accuracy))
+        return rf_fail(err, RF_EINVAL, "an accuracy is from 0 to 1, not %g",
+                       score->accuracy);
+    RF_TRY(rf_sums_read(out, score, err));
+    size_t theirs = out->sums.counts.classes,
+           ours = hub->service->expected.classes->count;
+    if (theirs && hub->service->describes_itself && theirs != ours)
+        return rf_fail(err, RF_EINVAL,
+                       "the counts are of %zu classes, and the model has %zu",
+                       theirs, ours);
+    return RF_OK;
+}
+
 static void take_poll(const rf_call *call, const void *message)
 {
     const Rf__Pb__Poll *poll = message;
     const Rf__Pb__Poll__Score *score = poll->score;
     rf_hub *hub = call->hub;
     const rf_device *device = call->device;
-    if (score && score->examples && !rf_accuracy_is_valid(score->accuracy)) {
-        rf_request_refuse(call->request, 400,
-                          "an accuracy is from 0 to 1, not %g",
-                          score->accuracy);
+    rf_received_sums received;
+    rf_error err;
+    if (score && read_score(&received, hub, score, &err) != RF_OK) {
+        rf_request_refuse(call->request, 400, "%s", err.message);
         return;
     }
 
@@ -113,7 +131,8 @@ static void take_poll(const rf_call *call, const void *message)
         rf_scores_take(
             hub, device,
             (rf_device_score){score->round,
-                              {score->examples, score->loss, score->accuracy}});
+                              {score->examples, score->loss, score->accuracy}},
+            &received.sums);
     if (poll->goodbye)
         take_goodbye(hub, device);
 
@@ -131,6 +150,8 @@ static void take_poll(const rf_call *call, const void *message)
 
 void rf_route_task(const rf_call *call)
 {
-    rf_call_expect(call, &rf__pb__poll__descriptor, RF_MAX_POLL_BYTES,
+    rf_call_expect(call, &rf__pb__poll__descriptor,
+                   call->device->claim.evaluates ? RF_MAX_SCORING_POLL_BYTES
+                                                 : RF_MAX_POLL_BYTES,
                    take_poll);
 }

@@ -9,6 +9,7 @@ RF_EMBED(rf_chart_js, RF_CHART_JS);
 RF_EMBED(rf_page_css, "server/pages/page.css");
 RF_EMBED(rf_page_js, "server/pages/page.js");
 RF_EMBED(rf_plots_js, "server/pages/plots.js");
+RF_EMBED(rf_scores_js, "server/pages/scores.js");
 RF_EMBED(rf_live_html, "server/pages/live.html");
 RF_EMBED(rf_live_js, "server/pages/live.js");
 RF_EMBED(rf_report_html, "server/pages/report.html");
@@ -21,6 +22,7 @@ static const rf_asset assets[] = {
     {"page.css", TEXT("css"), rf_page_css},
     {"page.js", TEXT("javascript"), rf_page_js},
     {"plots.js", TEXT("javascript"), rf_plots_js},
+    {"scores.js", TEXT("javascript"), rf_scores_js},
     {"live.html", TEXT("html"), rf_live_html},
     {"live.js", TEXT("javascript"), rf_live_js},
     {"report.html", TEXT("html"), rf_report_html},

@@ -18,6 +18,17 @@ void rf_history_destroy(rf_history *history);
 void rf_history_add_round(rf_history *history, const json_t *record);
 void rf_history_add_score(rf_history *history, const json_t *record);
 
+/* A line of holdout.jsonl, which replaces any earlier one of its round. */
+void rf_history_add_pooled(rf_history *history, const json_t *record);
+
+/* The latest scores of each set, such as "test", with their `round`, matrices
+ * and breakdowns; and the names of the `classes`. NULL without memory. */
+json_t *rf_history_scores(const rf_history *history, bool names_devices);
+
+/* The held-out scores of a capacity class, if the latest are of that round. */
+const json_t *rf_history_pooled_class(const rf_history *history, uint64_t round,
+                                      double keep);
+
 /* The rounds that it has no record of, from a file of so many lines. */
 uint64_t rf_history_gaps(const rf_history *history, uint64_t lines);
 

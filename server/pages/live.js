@@ -16,7 +16,7 @@ const DOING = {
 };
 
 const filter = { state: "", name: "", from: 0 };
-const known = { status: null, curves: {}, curvesAt: 0, spectrum: null, devices: null };
+const known = { status: null, curves: {}, scores: {}, curvesAt: 0, spectrum: null, devices: null };
 let timer;
 let turn = 0; // only the latest refresh may draw
 
@@ -84,6 +84,7 @@ function drawRun() {
 
 function drawCurves() {
   const groups = [{ label: "This run", index: 0, runs: [known.curves] }];
+  drawScores(byId("scores"), known.scores);
   plotMetrics(byId("plots"), groups, groups, "round");
   if (known.curves.bytes) plotTraffic(byId("plots"), known.curves);
 }
@@ -108,6 +109,10 @@ function drawFilters(counts) {
 
 function describeScore(score) {
   if (!score) return "";
+  if (score.accuracy !== null && isNumber(score.balanced_accuracy)) {
+    const auc = isNumber(score.auc) ? `, AUC ${format.share(score.auc)}` : "";
+    return `${format.percent(score.accuracy)}, balanced ${format.percent(score.balanced_accuracy)}${auc}`;
+  }
   if (score.accuracy !== null) return format.percent(score.accuracy);
   return score.loss === null ? "" : `loss ${format.real(score.loss)}`;
 }
@@ -192,7 +197,8 @@ async function gather() {
   const layer = Number(byId("layer").value);
   const moved = ["round", "rounds_done", "state"].some((key) => status[key] !== known.status?.[key]);
   if (status.rounds_done !== known.status?.rounds_done || Date.now() - known.curvesAt > CURVES_MS) {
-    Object.assign(news, { curves: await ask("history"), curvesAt: Date.now() });
+    const [curves, scores] = await Promise.all([ask("history"), ask("scores")]);
+    Object.assign(news, { curves, scores, curvesAt: Date.now() });
   }
   if (moved || layer !== known.layer) {
     Object.assign(news, { spectrum: await ask("spectrum", { layer }), layer });

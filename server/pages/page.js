@@ -41,6 +41,7 @@ function fillFigures(list, figures) {
 const format = {
   count: (x) => Math.round(x).toLocaleString("en"),
   real: (x) => String(Number(x.toPrecision(3))),
+  share: (x) => x.toFixed(3),
   percent: (x) => `${Number((100 * x).toFixed(1))}%`,
 
   // A number stays on one line with its unit.

@@ -2,16 +2,50 @@
 // as history.h has them.
 "use strict";
 
+const BASELINE = "Always the commonest class";
+
+const capital = (text) => text[0].toUpperCase() + text.slice(1);
+
+// Each set of examples, and how it words the name of a score.
+const SETS = {
+  test: (name) => `test ${name}`,
+  validation: (name) => `validation ${name}`,
+  holdout: (name) => `${name} on held-out examples`,
+  cut_test: (name) => `test ${name} of the cut model`,
+  cut_validation: (name) => `validation ${name} of the cut model`,
+};
+
+const SCORES = {
+  accuracy: ["accuracy", format.percent],
+  balanced_accuracy: ["balanced accuracy", format.percent],
+  macro_f1: ["macro F1", format.share],
+  auc: ["AUC", format.share],
+  loss: ["loss", format.real],
+};
+
+const scoreMetrics = (...keys) =>
+  Object.fromEntries(
+    keys.flatMap((key) =>
+      Object.entries(SETS).map(([set, word]) => [`${set}_${key}`, [capital(word(SCORES[key][0])), SCORES[key][1]]]),
+    ),
+  );
+
+// A metric's set and the name of its score; or nothing, if it is no score.
+function partsOf(metric) {
+  const set = Object.keys(SETS).find((x) => metric.startsWith(`${x}_`));
+  return set ? [set, metric.slice(set.length + 1)] : [];
+}
+
+// The curve of always answering the commonest class, if the run has one.
+function baselineOf(curves, metric) {
+  const [set, score] = partsOf(metric);
+  return score === "auc" ? curves[metric]?.map(([round]) => [round, 0.5]) : curves[`${set}_baseline_${score}`];
+}
+
 const METRICS = {
-  test_accuracy: ["Test accuracy", format.percent],
-  validation_accuracy: ["Validation accuracy", format.percent],
-  holdout_accuracy: ["Accuracy on held-out examples", format.percent],
-  cut_test_accuracy: ["Test accuracy of the cut model", format.percent],
-  cut_validation_accuracy: ["Validation accuracy of the cut model", format.percent],
+  ...scoreMetrics("accuracy", "balanced_accuracy", "macro_f1", "auc"),
   train_loss: ["Training loss", format.real],
-  test_loss: ["Test loss", format.real],
-  validation_loss: ["Validation loss", format.real],
-  holdout_loss: ["Loss on held-out examples", format.real],
+  ...scoreMetrics("loss"),
   left_out: ["Members left out", format.real],
   clipped: ["Updates clipped", format.real],
   epsilon: ["Privacy spent, ε", format.real],
@@ -47,8 +81,7 @@ function deviation(values) {
 const headlineOf = (runs) =>
   Object.keys(METRICS).find(
     (key) =>
-      /_(accuracy|loss)$/.test(key) &&
-      key !== "train_loss" &&
+      ["accuracy", "loss"].includes(partsOf(key)[1]) &&
       runs.some((curves) => curves[key]?.some((p) => p[1])),
   );
 
@@ -130,7 +163,8 @@ function scaleOf([title, write], more) {
   };
 }
 
-// Draws the plot `id` in `parent`, making its card the first time.
+// Draws the plot `id` in `parent`, making its card the first time. The `legend` is of
+// every line, or of those with the labels that it lists.
 function plot(parent, id, { title, x, write, lines, legend = false, yScale = {} }) {
   if (!byId(id)) {
     const frame = element("div", { className: "canvas" }, element("canvas", { id }));
@@ -150,8 +184,8 @@ function plot(parent, id, { title, x, write, lines, legend = false, yScale = {} 
     scales: { x: scaleOf(x, { min: 0, bounds: "data" }), y: scaleOf(["", write], yScale) },
     plugins: {
       legend: {
-        display: legend,
-        labels: { color: styleOf("--text"), boxWidth: 12, boxHeight: 2, filter: (item) => item.text },
+        display: Boolean(legend),
+        labels: { color: styleOf("--text"), boxWidth: 12, boxHeight: 2, filter: ({ text }) => text && (legend === true || legend.includes?.(text)) },
       },
       tooltip: {
         filter: (item) => item.dataset.label,
@@ -167,10 +201,24 @@ function plot(parent, id, { title, x, write, lines, legend = false, yScale = {} 
   chart.update();
 }
 
+// Those of METRICS, and then the scores of the user's own.
+function metricsOf(runs) {
+  const own = [...new Set(runs.flatMap(Object.keys))]
+    .map((metric) => [metric, ...partsOf(metric)])
+    .filter(([metric, set, score]) => set && !METRICS[metric] && !score.startsWith("baseline_"));
+  return [...Object.entries(METRICS), ...own.map(([metric, set, score]) => [metric, [capital(SETS[set](score)), format.real]])];
+}
+
+// The headline's further scores: its balanced accuracy, macro F1 and AUC.
+function companionsOf(headline = "") {
+  const [set, score] = partsOf(headline);
+  return score === "accuracy" ? ["balanced_accuracy", "macro_f1", "auc"].map((key) => `${set}_${key}`) : [];
+}
+
 // A group is {label, index, runs}. A metric that is 0 throughout gets no plot.
 function plotMetrics(parent, groups, shown, axis) {
   const runs = groups.flatMap((group) => group.runs);
-  for (const [metric, [title, write]] of Object.entries(METRICS)) {
+  for (const [place, [metric, [title, write]]] of metricsOf(runs).entries()) {
     if (!runs.some((curves) => curves[metric]?.some((point) => point[1]))) continue;
     const lines = shown.map(({ label, index, runs }) => ({
       label,
@@ -178,9 +226,12 @@ function plotMetrics(parent, groups, shown, axis) {
       points: averaged(runs, metric, axis),
     }));
     const ys = new Set(lines.flatMap((line) => line.points.map((p) => p.y)));
-    const yScale = ys.size === 1 ? { beginAtZero: true, suggestedMax: write === format.percent ? 1 : 0 } : {};
-    plot(parent, metric, { title, x: AXES[axis], write, lines, yScale });
-    byId(metric).closest("section").style.order = Object.keys(METRICS).indexOf(metric) - 99;
+    const yScale = ys.size === 1 ? { beginAtZero: true, suggestedMax: write === format.real ? 0 : 1 } : {};
+    const baselines = shown.flatMap((group) => group.runs).map((x) => ({ ...x, baseline: baselineOf(x, metric) }));
+    const points = averaged(baselines, "baseline", axis).map(({ x, y }) => ({ x, y }));
+    if (points.length) lines.push({ label: BASELINE, index: 7, points, borderDash: [4, 4], pointStyle: "line", pointRadius: points.length === 1 ? 8 : 0 });
+    plot(parent, metric, { title, x: AXES[axis], write, lines, yScale, legend: points.length > 0 && [BASELINE] });
+    byId(metric).closest("section").style.order = place - 999;
   }
 }
 
@@ -197,11 +248,14 @@ function plotTraffic(parent, curves) {
 }
 
 function scoreFigures(curves) {
-  return [headlineOf([curves]), "train_loss"]
+  const headline = headlineOf([curves]);
+  return [headline, ...companionsOf(headline).filter((x) => !x.endsWith("f1")), "train_loss"]
     .filter((metric) => curves[metric])
     .map((metric) => {
       const [[title, write], [round, value]] = [METRICS[metric], curves[metric].at(-1)];
-      return [title, write(value), `in round ${format.count(round)}`];
+      const baseline = latest(baselineOf(curves, metric));
+      const beside = baseline === undefined ? "" : `; the commonest class gets ${write(baseline)}`;
+      return [title, write(value), `in round ${format.count(round)}${beside}`];
     });
 }
 

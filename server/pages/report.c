@@ -61,8 +61,9 @@ rf_status rf_report_read_run(json_t **out, uint64_t *gaps, const char *folder,
     rf_status st = read_options(&options, folder, err);
     if (st == RF_OK) {
         *gaps = rf_history_gaps(history, lines);
-        *out = json_pack("{so so so}", "name", rf_json_of_text(name), "options",
-                         options, "curves", rf_history_json(history));
+        *out = json_pack("{so so so so}", "name", rf_json_of_text(name),
+                         "options", options, "curves", rf_history_json(history),
+                         "scores", rf_history_scores(history, false));
     }
     rf_history_destroy(history);
     return st == RF_OK && !*out ? rf_fail_nomem(err) : st;

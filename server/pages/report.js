@@ -57,7 +57,13 @@ function switchOf(group) {
 
 function drawGroups() {
   const headline = headlineOf(runs.map((run) => run.curves)) ?? "train_loss";
-  const columns = [headline, "bytes", "seconds"].map((key) => [key, ...(METRICS[key] ?? AXES[key])]);
+  const further = companionsOf(headline).map((key) => [key, capital(SCORES[partsOf(key)[1]][0]), METRICS[key][1]]);
+  const columns = [
+    [headline, ...METRICS[headline]],
+    [`${partsOf(headline)[0]}_baseline_accuracy`, BASELINE, format.percent],
+    ...further,
+    ...["bytes", "seconds"].map((key) => [key, ...AXES[key]]),
+  ];
   const row = (group) => [
     switchOf(group),
     format.count(group.runs.length),
@@ -71,11 +77,12 @@ function drawGroups() {
   byId("comparison").hidden = false;
 }
 
-function drawFigures({ curves, options }) {
+function drawFigures({ curves, options, scores }) {
   const rounds = ["Rounds", format.count(lastRound(curves)), options.rounds ? `of ${options.rounds}` : ""];
   const time = [AXES.seconds[0], format.time(latest(curves.seconds) ?? 0)];
   fillFigures(byId("figures"), [rounds, ...scoreFigures(curves), trafficFigure(curves), time]);
   byId("figures").hidden = false;
+  drawScores(byId("scores"), scores);
 }
 
 function drawPlots() {

@@ -4,8 +4,10 @@
 
 #include "client/orders.h"
 #include "nn/program.h"
+#include "server/holdout.h"
 #include "tests/fuzz/harness.h"
 #include "transport/outline.h"
+#include "transport/sums.h"
 
 enum { JOIN, POLL, WELCOME, TASK, OUTLINE, KINDS };
 
@@ -42,7 +44,29 @@ void fuzz_prepare(void)
     Rf__Pb__Welcome welcome = {BASE(welcome), 1, 250, &data, 0.1};
     Rf__Pb__Poll__Decline decline = {BASE(poll__decline), 7, "no data",
                                      RF__PB__POLL__DECLINE__CODE__DATA};
-    Rf__Pb__Poll__Score score = {BASE(poll__score), 3, 100, 0.7, 0.8};
+    Rf__Pb__Histogram histogram = {BASE(histogram),
+                                   11,
+                                   2,
+                                   (uint32_t[]){5, 900},
+                                   2,
+                                   (uint64_t[]){10, 30},
+                                   2,
+                                   (uint64_t[]){50, 10}},
+                      *histograms = &histogram;
+    Rf__Pb__NamedScore dice = {BASE(named_score), "dice", 0.5}, *named = &dice;
+    Rf__Pb__Poll__Score score = {BASE(poll__score),
+                                 3,
+                                 100,
+                                 0.7,
+                                 0.8,
+                                 6,
+                                 (uint64_t[]){60, 60, 50, 40, 40, 30},
+                                 4,
+                                 (uint64_t[]){50, 10, 10, 30},
+                                 1,
+                                 &histograms,
+                                 1,
+                                 &named};
     Rf__Pb__Poll poll = {BASE(poll), &decline, &score, true};
     Rf__Pb__Recipe recipe = {BASE(recipe), 2,   32,   8,  true,
                              0.1,          0.9, 1e-4, 10, 5};
@@ -82,6 +106,26 @@ static void inspect_join(const Rf__Pb__Join *join)
     if (rf_secret_is_valid(join->credential))
         REQUIRE(strlen(join->credential) == RF_SECRET_DIGITS);
     inspect_data(join->data);
+}
+
+/* Sums that the server lets through can be pooled, and give scores in range. */
+static void inspect_score(const Rf__Pb__Poll__Score *score)
+{
+    rf_received_sums received;
+    rf_holdout *holdout;
+    if (!score || rf_sums_read(&received, score, &err) != RF_OK ||
+        rf_holdout_create(&holdout, &err) != RF_OK)
+        return;
+    for (int twice = 0; twice < 2; twice++)
+        REQUIRE(rf_holdout_add(holdout, "pi", 250, (rf_report){1},
+                               &received.sums, &err) == RF_OK);
+    json_t *scores = rf_holdout_json(holdout);
+    if (received.sums.histogram_count && !received.sums.named.count)
+        REQUIRE(rf_json_number_at(scores, "auc") <= 1);
+    if (received.sums.counts.classes)
+        REQUIRE(rf_json_number_at(scores, "macro_f1") <= 1);
+    json_decref(scores);
+    rf_holdout_destroy(holdout);
 }
 
 /* What a device lets through, it acts on without looking again. */
@@ -132,6 +176,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     rf_packed again; /* reads every field */
     REQUIRE_OK(rf_message_pack(&again, message, &err));
     free(again.bytes);
+    if (kind == POLL)
+        inspect_score(((const Rf__Pb__Poll *)message)->score);
     rf_message_free(message);
     return 0;
 }

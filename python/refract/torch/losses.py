@@ -14,17 +14,46 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
-from refract import InputError
+from refract import InputError, Task
 
 Loss = Callable[[Any, Any], Tensor]
 
 MULTICLASS = (F.cross_entropy, F.nll_loss, F.multi_margin_loss)
 THRESHOLDS = {F.binary_cross_entropy_with_logits: 0.0, F.binary_cross_entropy: 0.5}
+MOST_CLASSES, MOST_PROBABILITIES = 2**16, 2**25  # as in core/predictions.h
 SOFTMAXES = ("softmax", "log_softmax", "logsumexp")
 
 
 class NoDefaultLoss(InputError):
     """Cross-entropy means nothing for these outputs and labels."""
+
+
+@dataclass(frozen=True)
+class Predictions:
+    """Of a batch, as Task.add_predictions takes them."""
+
+    classes: int
+    labels: Tensor
+    guesses: Tensor
+    probabilities: Tensor | None
+
+    def on_host(self, so_far: int) -> "Predictions":
+        """Without the probabilities if those of `so_far` labels are too many."""
+        table = self.probabilities
+        if table is not None:
+            usable = (
+                so_far * self.classes <= MOST_PROBABILITIES and table.isfinite().all()
+            )
+            table = table.cpu() if usable else None
+        return Predictions(self.classes, self.labels.cpu(), self.guesses.cpu(), table)
+
+    def add_to(self, task: Task) -> None:
+        task.add_predictions(
+            self.labels.numpy(),
+            None if self.probabilities is None else self.probabilities.numpy(),
+            guesses=self.guesses.numpy(),
+            classes=self.classes,
+        )
 
 
 @dataclass(frozen=True)
@@ -51,23 +80,36 @@ class Criterion:
             return len(labels)
         return float(weights[labels].sum())
 
-    def hits(self, examples: int) -> Tensor | None:
-        """Whether each label was predicted, if each has one right answer."""
+    def predictions(self, examples: int) -> Predictions | None:
+        """The answer for each label, if each has one right answer."""
         scores, targets = self.scores, self.targets
         is_hard = bool((targets.eq(0) | targets.eq(1)).all())
         if self.function in THRESHOLDS:
             if scores.numel() != examples or not is_hard:
                 return None
-            return scores.gt(THRESHOLDS[self.function]).eq(targets)
-        classes = min(1, scores.dim() - 1)
-        if scores.shape[classes] < 2:
+            scores = scores.flatten()
+            guesses = scores.gt(THRESHOLDS[self.function]).long()
+            second = scores.float()
+            if self.function is not F.binary_cross_entropy:
+                second = second.sigmoid()
+            return Predictions(2, targets.flatten().long(), guesses, second)
+        axis = min(1, scores.dim() - 1)
+        classes = scores.shape[axis]
+        if classes < 2:
             return None
-        guesses = scores.argmax(classes)
         if not targets.is_floating_point():
-            return guesses.eq(targets)[self.counted()]
-        if is_hard and targets.sum(classes).eq(1).all():
-            return guesses.eq(targets.argmax(classes))
-        return None
+            labels, counted = targets.flatten(), self.counted().flatten()
+        elif is_hard and targets.sum(axis).eq(1).all():
+            labels = targets.argmax(axis).flatten()
+            counted = torch.ones_like(labels, dtype=torch.bool)
+        else:
+            return None
+        guesses = scores.argmax(axis).flatten()
+        probabilities = None
+        if len(labels) == examples:  # not of a sequence, or of an image's pixels
+            rows = scores.movedim(axis, -1).reshape(examples, classes)
+            probabilities = rows[counted].float().softmax(1)
+        return Predictions(classes, labels[counted], guesses[counted], probabilities)
 
 
 class Watcher(TorchFunctionMode):

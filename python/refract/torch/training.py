@@ -203,6 +203,7 @@ class Trainer:
 
     def _score(self, model: nn.Module, local: Local) -> Report:
         mean, right, labelled, has_accuracy = losses.Mean(), 0, 0, True
+        batches: list[losses.Predictions] = []
         for batch in local.batches():
             try:
                 loss, criterion = losses.forward(model, batch, self.loss)
@@ -211,13 +212,19 @@ class Trainer:
                     raise Decline(str(reason)) from None
                 raise
             mean.add(loss, criterion, local.batch_size)
-            hits = criterion.hits(local.batch_size) if criterion else None
-            if hits is None:
+            found = criterion.predictions(local.batch_size) if criterion else None
+            if found is None:
                 has_accuracy = False
-            else:
-                right += int(hits.sum())
-                labelled += hits.numel()
+                continue
+            right += int(found.guesses.eq(found.labels).sum())
+            labelled += len(found.labels)
+            batches.append(found.on_host(labelled))
         if not mean.weight:
             raise Decline("there are no examples")
+        # Batches that choose among different numbers of answers have no classes.
+        classes = {found.classes for found in batches}
+        if has_accuracy and len(classes) == 1 and max(classes) <= losses.MOST_CLASSES:
+            for found in batches:
+                found.add_to(local.task)
         accuracy = right / labelled if has_accuracy else None
         return Report(local.examples, mean.total / mean.weight, accuracy)
