@@ -98,8 +98,9 @@ static rf_status grow(rf_predictions *p, size_t capacity, bool ranked,
     if (p->count && ranked)
         memcpy(more.probabilities, p->probabilities,
                p->count * p->classes * sizeof *p->probabilities);
-    rf_predictions_clear(p);
+    rf_predictions old = *p;
     *p = more;
+    rf_predictions_clear(&old);
     return RF_OK;
 }
 

@@ -87,6 +87,7 @@ def test_a_sweep_is_shown_with_its_seeds_grouped(tmp_path, data, browser):
         for axis, key in ("Round", "round"), ("Time", "seconds"):
             page.get_by_role("button", name=axis).click()
             lines = lines_of(page, "test_accuracy")
+            assert lines.pop("Always the commonest class")
             assert list(lines) == ["keep=0.1", "keep=0.4"]
             for points, group in zip(lines.values(), result["groups"], strict=True):
                 mean, deviation = group["mean"], group["deviation"]

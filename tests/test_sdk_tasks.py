@@ -155,6 +155,28 @@ def test_a_score_may_have_no_accuracy(mock):
     assert "a loss of 0.25 on 7 held-out" in out
 
 
+def score_on_arrays(mock, **asked):
+    mock.best = linear(key=0)
+    mock.tasks = [Task(kind=Task.EVALUATE, round=2, rounds=2, **asked)]
+    run(mock, kind="data", holdout=0.5)
+    return mock.polls()[1].score
+
+
+def test_a_server_that_asks_for_no_sums_gets_none(mock):
+    sent = [field.name for field, _ in score_on_arrays(mock).ListFields()]
+    assert sent == ["round", "examples", "loss", "accuracy"]
+
+
+@pytest.mark.parametrize("status", [400, 413])
+def test_sums_that_are_refused_leave_the_loss_and_the_accuracy(mock, status):
+    mock.script["task"] = [None, Reply(status, b"no\n")]
+    whole = score_on_arrays(mock, wants_sums=True)
+    assert sum(whole.confusion) == whole.examples and len(whole.histograms) == 3
+    for field in "totals", "confusion", "histograms":
+        whole.ClearField(field)
+    assert mock.polls()[2].score == whole
+
+
 def test_a_score_that_is_refused_is_withdrawn(mock):
     mock.tasks = [EVALUATION]
     mock.script["task"] = [None, Reply(400, b"not nan\n")]

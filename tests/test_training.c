@@ -1,6 +1,7 @@
 /* The optimiser, augmentation and the memory plan. */
 #include <math.h>
 
+#include "client/budget.h"
 #include "nn/batch.h"
 #include "nn/evaluate.h"
 #include "tests/support/networks.h"
@@ -38,6 +39,27 @@ static rf_status score(rf_evaluation *out, const toy *t, const rf_model *shard,
     return rf_evaluate(out, &t->network, shard,
                        &(rf_examples){t->data, NULL, EXAMPLES}, pool, NULL,
                        &err);
+}
+
+static void test_a_tight_budget_drops_the_counts_and_not_the_score(void **state)
+{
+    toy t = small_net();
+    rf_local local = {&t.network, {t.data, NULL, EXAMPLES}};
+    rf_task task = rf_task_make("", 0, 0, usual, 0.5);
+    task.shard = t.model;
+    rf_score_details details = {0};
+    rf_config config = {.options.budget_bytes = 1 << 20};
+    do {
+        config.options.budget_bytes += 1000;
+        task.details = &details;
+    } while (rf_budget_fit_task(&task, false, &local, &config, &err) != RF_OK);
+    CHECK(!task.details);
+
+    config.options.budget_bytes += 1 << 20;
+    task.details = &details;
+    CHECK_OK(rf_budget_fit_task(&task, false, &local, &config, &err));
+    CHECK(task.details);
+    toy_destroy(&t);
 }
 
 static void test_a_shard_learns_and_scores_alike_on_any_threads(void **state)
@@ -265,6 +287,8 @@ static void test_every_flip_and_crop_is_equally_likely(void **state)
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(
+            test_a_tight_budget_drops_the_counts_and_not_the_score),
         cmocka_unit_test(test_a_shard_learns_and_scores_alike_on_any_threads),
         cmocka_unit_test(test_clip_lr_slows_only_terms_with_large_multipliers),
         cmocka_unit_test(test_the_whole_gradient_is_cut_to_its_norm),

@@ -229,7 +229,8 @@ function plotMetrics(parent, groups, shown, axis) {
     const yScale = ys.size === 1 ? { beginAtZero: true, suggestedMax: write === format.real ? 0 : 1 } : {};
     const baselines = shown.flatMap((group) => group.runs).map((x) => ({ ...x, baseline: baselineOf(x, metric) }));
     const points = averaged(baselines, "baseline", axis).map(({ x, y }) => ({ x, y }));
-    if (points.length) lines.push({ label: BASELINE, index: 7, points, borderDash: [4, 4], pointStyle: "line", pointRadius: points.length === 1 ? 8 : 0 });
+    const dashed = { borderDash: [4, 4], order: -1, pointStyle: "line", pointRadius: points.length === 1 ? 8 : 0 };
+    if (points.length) lines.push({ label: BASELINE, index: 7, points, ...dashed });
     plot(parent, metric, { title, x: AXES[axis], write, lines, yScale, legend: points.length > 0 && [BASELINE] });
     byId(metric).closest("section").style.order = place - 999;
   }

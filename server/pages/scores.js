@@ -70,7 +70,7 @@ function matrixOf(confusion, nameOf) {
   return element("div", { className: "matrix" }, table);
 }
 
-function cardOf(set, scores, classes, open) {
+function cardOf(set, scores, classes, open, first) {
   const confusion = Array.isArray(scores.confusion) && scores.confusion.every(Array.isArray) ? scores.confusion : undefined;
   const nameOf = (k) => String(classes?.[k] ?? k);
   const [heads, rows, ownerHeads, owners] = scoreTable(scores);
@@ -85,7 +85,7 @@ function cardOf(set, scores, classes, open) {
   }
   const fold = (name, title, content, usually) => {
     const id = `${set}-${name}`;
-    parts.push(element("details", { id, open: open.get(id) ?? usually }, element("summary", {}, title), content));
+    parts.push(element("details", { id, open: open.get(id) ?? (first && usually) }, element("summary", {}, title), content));
   };
   if (confusion) fold("confusion", "Confusion matrix", matrixOf(confusion, nameOf), confusion.length <= 4);
   if (owners.length) {
@@ -99,6 +99,6 @@ function cardOf(set, scores, classes, open) {
 function drawScores(parent, all = {}) {
   const open = new Map([...parent.querySelectorAll("details")].map((x) => [x.id, x.open]));
   const sets = Object.keys(SETS).filter((set) => isNumber(all[set]?.examples));
-  parent.replaceChildren(...sets.map((set) => cardOf(set, all[set], all.classes, open)));
+  parent.replaceChildren(...sets.map((set, i) => cardOf(set, all[set], all.classes, open, i === 0)));
   parent.hidden = sets.length === 0;
 }
