@@ -14,10 +14,10 @@ FUZZ_OPTIONS = -seed=$(FUZZ_SEED) -max_total_time=$(FUZZ_SECONDS) \
                -max_len=40000 -timeout=10 -malloc_limit_mb=64
 FUZZ_SOURCES := tests/fuzz/harness.c client/orders.c server/holdout.c server/scores.c \
     $(addprefix core/,dtype.c error.c file.c keep.c memory.c metrics.c model.c plan.c \
-                      random.c tensor.c text.c) \
+                      name_hash.c random.c tensor.c text.c) \
     $(addprefix formats/,dataset.c json.c scaling.c source.c yaml.c) \
     $(addprefix nn/,architecture.c arena.c builtin.c graph.c initialize.c \
-                    network.c program.c) \
+                    names.c network.c program.c) \
     $(addprefix transport/,frames.c manifest.c outline.c parcel_receive.c \
                             parcel_send.c protocol.c sums.c)
 FUZZ_LIBS = $(shell pkg-config --libs jansson yaml-0.1 zlib libprotobuf-c libxxhash) -lm
