@@ -18,7 +18,7 @@ static bool is_reserved(const char *name)
         /* Of a served run. */
         "best.safetensors", "models", "spool", "clients", "devices.jsonl",
         "evaluations.jsonl", "endpoint", "server.json", "join.token",
-        "operator.token", "tls.crt", "tls.key",
+        "operator.token", "tls.crt", "tls.key", "holdout.jsonl",
         /* Of a sweep's run, and of a PyTorch simulation. */
         "sweep.json", "log.txt", "init.safetensors", "simulation.json",
     };

@@ -164,3 +164,43 @@ rf_status rf_journal_read(const char *folder, const char *name,
     rf_journal_close(journal);
     return st;
 }
+
+typedef struct {
+    uint64_t round;
+    size_t later;
+    rf_text *kept; /* or NULL, only to count */
+} sieve;
+
+static rf_status sift(const json_t *record, void *context, rf_error *err)
+{
+    sieve *s = context;
+    bool later = (uint64_t)rf_json_integer_at(record, "round") > s->round;
+    s->later += later;
+    if (later || !s->kept)
+        return RF_OK;
+    char *line = rf_json_finish(json_incref((json_t *)record));
+    if (!line)
+        return rf_fail_nomem(err);
+    rf_text_append(s->kept, "%s\n", line);
+    free(line);
+    return RF_OK;
+}
+
+rf_status rf_journal_rewind(const char *folder, const char *name,
+                            uint64_t round, rf_error *err)
+{
+    sieve s = {round};
+    RF_TRY(rf_journal_read(folder, name, sift, &s, err));
+    if (s.later == 0)
+        return RF_OK;
+    rf_path path;
+    RF_TRY(rf_path_join(&path, folder, name, err));
+    s.kept = &(rf_text){0};
+    rf_text_append(s.kept, "%s", "");
+    rf_status st = rf_journal_read(folder, name, sift, &s, err);
+    char *text = rf_text_finish(s.kept);
+    if (st == RF_OK)
+        st = text ? rf_file_replace(path.text, text, err) : rf_fail_nomem(err);
+    free(text);
+    return st;
+}

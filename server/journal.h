@@ -28,4 +28,9 @@ rf_status rf_journal_follow(rf_journal *journal, rf_record_fn *take,
 rf_status rf_journal_read(const char *folder, const char *name,
                           rf_record_fn *take, void *context, rf_error *err);
 
+/* Removes the records whose "round" is past `round`, all at once. No journal
+ * may have the file open. */
+rf_status rf_journal_rewind(const char *folder, const char *name,
+                            uint64_t round, rf_error *err);
+
 #endif

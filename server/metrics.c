@@ -19,6 +19,11 @@ void rf_observer_log(const rf_observer *observer, rf_log_level level,
 void rf_observer_review(const rf_observer *observer, const rf_round *round,
                         unsigned told)
 {
+    if (round->rate_factor > 1)
+        rf_observer_log(observer, RF_LOG_INFO,
+                        "the model does not fit the clients' data, so the rate "
+                        "will rise to %.3g times --lr",
+                        round->rate_factor);
     for (size_t seat = 0; seat < round->count; seat++) {
         const rf_case *c = &round->cases[seat];
         const char *name = round->members[seat].name;

@@ -74,13 +74,15 @@ static rf_status decompose(simulator *s, rf_error *err)
             round->number, round->members[seat].name);
     }
     if (sim->aligns && rf_settings_scores(sim->settings, round->number))
-        RF_TRY(rf_rehearse(&s->rehearsal, sim->engine, sim->settings,
+        RF_TRY(rf_rehearse(&s->rehearsal, sim->engine,
+                           rf_coordinator_settings(s->coordinator),
                            &(rf_cohort){round->number, round->members,
                                         round->count, sim->train, s->contexts},
                            err));
     s->opened_s = rf_clock_seconds();
-    RF_TRY(rf_engine_draw(&s->plan, sim->engine, sim->settings, round->number,
-                          round->members, round->count, err));
+    RF_TRY(rf_engine_draw(&s->plan, sim->engine,
+                          rf_coordinator_settings(s->coordinator),
+                          round->number, round->members, round->count, err));
 
     return tell(s, (rf_event){.kind = RF_EVENT_DECOMPOSED}, err);
 }

@@ -10,6 +10,8 @@ from tests.support.program import attempt, metrics_of, refract, refusal
 from tests.support.serving import (
     TINY,
     all_end,
+    enrol,
+    finish,
     lab_fixture,  # noqa: F401
     tensor_bytes,
 )
@@ -107,3 +109,29 @@ def test_the_advice_for_going_back_works(lab, data, back_to):
     assert f"goes back to round {back_to}" in done.stderr
     assert [x["round"] for x in metrics_of(lab.run)] == [1, 2, 3, 4, 5, 6]
     assert tensor_bytes(kept[1]) == tensor_bytes(lab.run) != last
+    assert len((lab.run / "evaluations.jsonl").read_text().splitlines()) == 2
+
+
+def test_devices_hear_the_end_again_after_going_back(lab):
+    server = lab.serve_checkpoint(clients=1, rounds=2)
+    (device,) = enrol(server, "a")
+    device.work()
+    device.work()
+    finish(server, [device])
+    earlier = lab.run / "models/round-1.safetensors"
+    shutil.copyfile(earlier, lab.run / "model.safetensors")
+    server = lab.resume(server)
+    device.work()
+    server.reaches(state="finished")
+    finish(server, [device])
+
+
+def test_a_killed_servers_best_model_outlives_going_back(lab, data):
+    flags = {"test": data, "clients": 1, "rounds": 2, "stay": True}
+    server = lab.serve(**TINY | flags)
+    all_end(lab.client(server, data))
+    server.kill()
+    best = tensor_bytes(lab.run / "best.safetensors")
+    earlier = lab.run / "models/round-1.safetensors"
+    shutil.copyfile(earlier, lab.run / "model.safetensors")
+    assert tensor_bytes(lab.run / "best.safetensors") == best != tensor_bytes(earlier)

@@ -13,6 +13,7 @@ def test_only_its_owner_reads_a_private_runs_records(lab, data):
     refract("launch", out=lab.run, **flags)
     refract("report", lab.run, out=lab.folder / "page.html")
     names = ["metrics.jsonl", "evaluations.jsonl", "report.html", "spool"]
+    names += ["holdout.jsonl"]
     names += ["events.out.tfevents.0.refract", "fingerprints.json", "../page.html"]
 
     def open_to_others():
@@ -36,3 +37,18 @@ def test_the_report_has_the_last_scores_while_the_server_stays(lab):
         device.task("FINISHED", score=score)
     until(lambda: "0.65625" in (lab.run / "report.html").read_text())
     assert server.child.poll() is None
+
+
+def test_a_restless_device_cannot_fill_the_disk(lab):
+    server = lab.serve_checkpoint(clients=9, keep="0.1,0.4")
+    device, other = enrol(server, "ab")
+    for _ in range(150):
+        device.poll(leaving=True).ok()
+        with server.connect() as connection:  # a poll that is not waited for
+            bearer = {"Authorization": f"Bearer {device.credential}"}
+            connection.request("POST", "/v1/task", b"", bearer)
+            until(lambda: server.status()["present"] == 2)
+    answers = [other.join(keep=100 + 300 * (i % 2)).status for i in range(150)]
+    assert answers[0] == 200 and 429 in answers
+    assert len((lab.run / "devices.jsonl").read_text().splitlines()) <= 302
+    assert server.log.count("has left") == 100

@@ -12,6 +12,8 @@
 _Static_assert(SHORTEST_WAIT_MS + WAIT_SPREAD_MS + 1000 < RF_MAX_POLL_MS,
                "a poll is answered within the promised time");
 
+#define RECORDS_PER_ROUND 100
+
 void rf_hub_check(rf_hub *hub, rf_status st, const rf_error *err)
 {
     if (hub->status == RF_OK && st != RF_OK) {
@@ -96,6 +98,7 @@ rf_status rf_hub_enrol(const rf_device *device, void *context, rf_error *err)
     }
     rf_presence *presence = &hub->presences[device->id];
     presence->absent = false;
+    presence->absence_recorded = device->absent;
     tell_presence(hub, device);
     if (device->revoked) {
         presence->downloads++;
@@ -108,6 +111,17 @@ rf_status rf_hub_enrol(const rf_device *device, void *context, rf_error *err)
     return RF_OK;
 }
 
+bool rf_hub_may_record(rf_hub *hub, const rf_device *device)
+{
+    rf_presence *presence = &hub->presences[device->id];
+    if (presence->records_round != hub->standing->rounds_done) {
+        presence->records_round = hub->standing->rounds_done;
+        presence->records = 0;
+    }
+    return ++presence->records <= RECORDS_PER_ROUND;
+}
+
+/* A return is always recorded, and only a recorded absence needs it. */
 void rf_hub_set_absent(rf_hub *hub, const rf_device *device, bool absent)
 {
     rf_presence *presence = &hub->presences[device->id];
@@ -115,6 +129,9 @@ void rf_hub_set_absent(rf_hub *hub, const rf_device *device, bool absent)
         return;
     presence->absent = absent;
     tell_presence(hub, device);
+    if (absent ? !rf_hub_may_record(hub, device) : !presence->absence_recorded)
+        return;
+    presence->absence_recorded = absent;
     rf_error err;
     if (rf_registry_set_absent(hub->registry, device->claim.name, absent,
                                &err) != RF_OK)

@@ -53,6 +53,8 @@ typedef struct {
     uint64_t downloads;   /* only the newest goes on */
     uint64_t seen_ms;     /* 0 if not by this process */
     bool absent;          /* it left or missed a deadline, and is not back */
+    bool absence_recorded;
+    uint64_t records, records_round; /* that it has caused, and since when */
     rf_device_score score;
     json_t *refusal; /* its latest, with the round; or NULL */
 } rf_presence;
@@ -169,6 +171,10 @@ void rf_hub_set_absent(rf_hub *hub, const rf_device *device, bool absent);
 
 /* Stops waiting for the update of a device that is revoked or absent. */
 void rf_hub_dismiss(rf_hub *hub, const rf_device *device);
+
+/* Counts a line that the device would add to the registry and the log. False
+ * once it has added so many in one round that it must not add more. */
+bool rf_hub_may_record(rf_hub *hub, const rf_device *device);
 
 void rf_hub_park(const rf_hub *hub, rf_wait *wait, rf_request *request,
                  size_t device);

@@ -249,8 +249,14 @@ static void admit(const rf_call *call, const rf_claim *claim,
         rf_registry_judge(hub->registry, claim, invitation_of(&pending));
     bool accepted = verdict == RF_ADMISSIBLE || verdict == RF_ADMITTED;
     rf_error err;
-    if (accepted && !rf_registry_named(hub->registry, claim->name) &&
-        hub->registry->count + hub->joining >= hub->service->limits.devices)
+    const rf_device *known = rf_registry_named(hub->registry, claim->name);
+    if (verdict == RF_ADMISSIBLE && known && known->id < hub->presence_count &&
+        !rf_hub_may_record(hub, known))
+        rf_request_refuse(call->request, 429,
+                          "it has joined too often in this round");
+    else if (accepted && !known &&
+             hub->registry->count + hub->joining >=
+                 hub->service->limits.devices)
         rf_request_refuse(call->request, 429,
                           "the run has its limit of %zu devices",
                           hub->service->limits.devices);

@@ -56,9 +56,10 @@ static rf_status fold(void *context, rf_error *err)
     rf_memory_give_back();
     rf_updates updates = rf_spool_updates(&hub->spool);
     const rf_service *s = hub->service;
-    RF_TRY(rf_engine_deliver(s->engine, s->settings, hub->round->number,
-                             hub->spool.plan, &updates, hub->round->examples,
-                             err));
+    RF_TRY(rf_engine_deliver(s->engine,
+                             rf_coordinator_settings(hub->coordinator),
+                             hub->round->number, hub->spool.plan, &updates,
+                             hub->round->examples, err));
     return rf_engine_aggregate(hub->verdicts, s->engine, hub->round->examples,
                                err);
 }

@@ -122,7 +122,7 @@ static rf_status recall_score(const json_t *record, void *context,
     const rf_device *device =
         name ? rf_registry_named(hub->registry, name) : NULL;
     uint64_t round = (uint64_t)rf_json_integer_at(record, "round");
-    if (!device || round > hub->service->rounds_done) /* the run went back */
+    if (!device)
         return RF_OK;
     rf_device_score *score = &hub->presences[device->id].score;
     *score = (rf_device_score){
@@ -138,7 +138,7 @@ static rf_status recall_pool(const json_t *record, void *context, rf_error *err)
 {
     rf_hub *hub = context;
     uint64_t round = (uint64_t)rf_json_integer_at(record, "round");
-    if (round > hub->pooled_before && round <= hub->service->rounds_done)
+    if (round > hub->pooled_before)
         hub->pooled_before = round;
     return RF_OK;
 }

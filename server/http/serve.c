@@ -19,6 +19,21 @@
 /* A round has stalled this long after twice the usual time. */
 #define STALL_MS 30000
 
+/* If the run has gone back, devices have yet to score the later rounds' models
+ * and to hear of its end. */
+static rf_status forget_later_rounds(const rf_hub *hub, rf_error *err)
+{
+    const rf_service *s = hub->service;
+    RF_TRY(rf_journal_rewind(s->folder, RF_SCORES_FILE, s->rounds_done, err));
+    RF_TRY(rf_journal_rewind(s->folder, RF_HOLDOUT_FILE, s->rounds_done, err));
+    bool heard = false;
+    for (size_t i = 0; i < hub->registry->count; i++)
+        heard |= hub->registry->devices[i]->left_after > s->rounds_done;
+    if (heard)
+        RF_TRY(rf_registry_leave(hub->registry, NULL, 0, err));
+    return rf_registry_refresh(hub->registry, err);
+}
+
 static rf_status open_hub(rf_hub *hub, rf_error *err)
 {
     const rf_service *s = hub->service;
@@ -42,6 +57,7 @@ static rf_status open_hub(rf_hub *hub, rf_error *err)
                          s->settings->wire, err));
     RF_TRY(rf_frozen_open(hub, err));
     RF_TRY(rf_registry_open(&hub->registry, s->folder, err));
+    RF_TRY(forget_later_rounds(hub, err));
     RF_TRY(rf_folder_sync(s->folder, err));
     hub->now_ms = rf_clock_ms();
     RF_TRY(rf_rounds_recover(hub, err));

@@ -8,8 +8,8 @@ static void describe_training(Rf__Pb__Task *task, Rf__Pb__Recipe *out,
                               const rf_hub *hub, size_t seat)
 {
     const rf_round *round = hub->round;
-    rf_recipe recipe =
-        rf_settings_recipe(hub->service->settings, round->number);
+    rf_recipe recipe = rf_settings_recipe(
+        rf_coordinator_settings(hub->coordinator), round->number);
     out->epochs = recipe.epochs;
     out->batch = recipe.batch;
     out->micro_batch = recipe.micro_batch;
@@ -122,9 +122,10 @@ static void take_poll(const rf_call *call, const void *message)
     }
 
     rf_presence *presence = &hub->presences[device->id];
-    if (poll->leaving && !presence->absent)
-        RF_LOG(hub, INFO, "%s has left", device->claim.name);
+    bool was_absent = presence->absent;
     rf_hub_set_absent(hub, device, poll->leaving);
+    if (!was_absent && presence->absence_recorded)
+        RF_LOG(hub, INFO, "%s has left", device->claim.name);
     if (poll->decline)
         take_decline(hub, device, poll->decline);
     if (score)
