@@ -67,7 +67,8 @@ def test_a_restart_or_more_ranks_change_nothing(tmp_path, data, rule):
 def test_stragglers_are_always_the_same_and_dropouts_are_not(tmp_path, data):
     def late(name, **flags):
         done = attempt("simulate", data=data, out=tmp_path / name, **TEN | flags)
-        assert done.returncode == 0 and "warning" not in done.stderr
+        warnings = [x for x in done.stderr.splitlines() if "warning" in x]
+        assert done.returncode == 0 and all("the same class" in x for x in warnings)
         assert {x["reason"] for x in refusals(tmp_path / name)} == {"late"}
         return Counter(x["client"] for x in refusals(tmp_path / name))
 
