@@ -1,4 +1,4 @@
-/* Tells freshly initialised weights from trained ones, by their values alone. */
+/* Tells fresh weights from trained ones, by their values alone. */
 #ifndef RF_SPECTRAL_FRESH_H
 #define RF_SPECTRAL_FRESH_H
 

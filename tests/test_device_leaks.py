@@ -120,6 +120,7 @@ def test_a_folder_of_images_does_not_send_its_folders_names(lab):
     site.assert_no_leak()
 
 
+@pytest.mark.binding
 def test_what_a_callback_says_stays_in_the_devices_log(lab, caplog):
     site = Site(lab, clients=1)
 

@@ -83,6 +83,7 @@ def test_a_device_that_left_an_open_round_is_not_awaited_after_a_restart(lab):
     assert turnout(lab.run) == [2]
 
 
+@pytest.mark.binding
 def test_a_python_client_that_is_cancelled_leaves(lab):
     server = lab.serve_checkpoint(clients=1, deadline="1h")
     client = refract.Client(

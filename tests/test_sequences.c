@@ -280,13 +280,13 @@ static void test_a_device_numbers_characters_by_its_own_classes(void **state)
     static const float wrong[] = {2, -1, 0.5F};
     for (size_t i = 0; i < RF_COUNT(wrong); i++) {
         text[1] = wrong[i];
-        CHECK_FAILS(rf_arrays_check(&own, &t.network, &err),
-                    RF_EINVAL, "numbered from 0 to 1");
+        CHECK_FAILS(rf_arrays_check(&own, &t.network, &err), RF_EINVAL,
+                    "numbered from 0 to 1");
     }
     own.arrays.floats = NULL;
     own.arrays.bytes = (const uint8_t *)"ab";
-    CHECK_FAILS(rf_arrays_check(&own, &t.network, &err),
-                RF_EINVAL, "not bytes");
+    CHECK_FAILS(rf_arrays_check(&own, &t.network, &err), RF_EINVAL,
+                "not bytes");
     toy_destroy(&t);
 }
 

@@ -76,6 +76,7 @@ def test_a_device_without_names_is_warned(lab):
 
 
 @pytest.mark.parametrize("kind", ["features", "classes"])
+@pytest.mark.binding
 def test_python_clients_must_agree_on_their_names(lab, kind):
     server = lab.serve_checkpoint(clients=1, stay=True)
 
