@@ -8,6 +8,7 @@
 # make accuracy the accuracy table of docs/results.md
 # make bench-attacks, make bench-privacy  those of docs/guard.md and privacy.md
 # make experiments CIFAR=PATH  the studies of docs/experiments.md
+# make suite DATA=FOLDER  the default beside its rivals on the jobs of docs/suite.md
 # make bench-ranks  two MPI ranks beside one process
 # make bench-certify REFERENCES=FOLDER  what docs/certify.md reports
 # make bench-finetune CIFAR=FOLDER PLAYS=FILE  fine-tuning beside FedAvg and LoRA

@@ -27,3 +27,24 @@ experiments: $(BUILD)/refract | setup-python
 	$(if $(strip $(FEASIBLE)),,$(error no study of size $(SIZE) has its data; give CIFAR=PATH))
 	$(foreach study,$(FEASIBLE),$(call conduct,$(study)))
 	.venv/bin/python -m experiments.report '$(STUDY_FOLDER)'
+
+# make suite DATA=FOLDER  the twelve jobs of docs/suite.md, then their report
+# make suite-report       the report on whatever has finished; it runs nothing
+#
+# JOBS and ARMS pick some, and ROUNDS and SEEDS make a short trial. A job whose
+# data are missing is left out. An interrupted suite goes on where it was.
+
+SUITE_FOLDER ?= runs/suite
+
+suite_flag = $(if $($(2)),--$(1) '$($(2))')
+SUITE = .venv/bin/python -m experiments.suite --out '$(SUITE_FOLDER)' \
+        $(call suite_flag,rounds,ROUNDS) $(call suite_flag,seeds,SEEDS)
+
+.PHONY: suite suite-report
+suite: $(BUILD)/refract python | setup-data setup-python
+	@$(SUITE) --build '$(BUILD)' $(call suite_flag,data,DATA) \
+	    $(call suite_flag,fashion,FASHION) $(call suite_flag,jobs,JOBS) \
+	    $(call suite_flag,arms,ARMS) $(call suite_flag,cores,CORES)
+
+suite-report: | setup-python
+	@$(SUITE) --report

@@ -1,0 +1,1 @@
+"""Twelve ordinary jobs that test the default method; docs/suite.md is the manual."""
