@@ -119,9 +119,7 @@ static rf_status keep_own_part(workbench *w, rf_error *err)
 {
     const options *o = &w->options;
     rf_partition *partition;
-    RF_TRY(rf_partition_create(&partition, w->train, o->partition,
-                               o->part.count, o->validation, o->settings.seed,
-                               err));
+    RF_TRY(workbench_partition_parts(&partition, w, err));
     rf_examples own = rf_partition_client(partition, o->part.index);
     rf_dataset *gathered;
     rf_status st = rf_dataset_gather(&gathered, &own, err);

@@ -55,7 +55,8 @@ static rf_status examine(findings *f, workbench *w, rf_error *err)
         data->owners, data->owners ? data->count : 0, data->clients.count);
     if (!f->class_counts || !f->owner_counts)
         return rf_fail_nomem(err);
-    if (options_origin(o, "partition") == BY_DEFAULT &&
+    if (data->clients.count < 2 &&
+        options_origin(o, "partition") == BY_DEFAULT &&
         options_origin(o, "clients") == BY_DEFAULT)
         return RF_OK;
     RF_TRY(workbench_partition(&f->partition, w, err));
@@ -110,8 +111,9 @@ static json_t *json_of_sets(unsigned sets)
                               : list;
 }
 
-static json_t *json_of_partition(const findings *f, size_t clients)
+static json_t *json_of_partition(const findings *f, const options *o)
 {
+    size_t clients = o->settings.clients;
     if (!f->partition)
         return json_null();
     json_t *sizes = json_array(), *classes = json_array();
@@ -121,9 +123,10 @@ static json_t *json_of_partition(const findings *f, size_t clients)
         classes = rf_json_append(
             classes, json_integer((json_int_t)f->clients[c].classes));
     }
-    return json_pack("{sI so so sf sI}", "clients", (json_int_t)clients,
-                     "sizes", sizes, "classes", classes, "skew",
-                     mean_distance(f, clients), "validation_examples",
+    return json_pack("{ss sI so so sf sI}", "scheme",
+                     options_text(o, "partition"), "clients",
+                     (json_int_t)clients, "sizes", sizes, "classes", classes,
+                     "skew", mean_distance(f, clients), "validation_examples",
                      (json_int_t)rf_partition_validation(f->partition).count);
 }
 
@@ -148,8 +151,7 @@ static json_t *json_of_findings(const findings *f, const workbench *w)
     all = rf_json_set(all, "owner_counts",
                       json_of_counts(f->owner_counts, data->clients.count));
     all = rf_json_set(all, "test_owners", json_of_names(&test->clients));
-    all = rf_json_set(all, "partition",
-                      json_of_partition(f, w->options.settings.clients));
+    all = rf_json_set(all, "partition", json_of_partition(f, &w->options));
     all = rf_json_set(all, "notes", json_of_names(&w->notes));
     return rf_json_set(all, "fingerprint",
                        json_integer(rf_dataset_fingerprint(data)));
@@ -201,8 +203,9 @@ static void show_spread(const char *label, spread s, size_t count)
                 (double)s.sum / (double)count);
 }
 
-static void show_partition(const findings *f, size_t clients)
+static void show_partition(const findings *f, const options *o)
 {
+    size_t clients = o->settings.clients;
     spread sizes = {SIZE_MAX}, classes = {SIZE_MAX};
     for (size_t c = 0; c < clients; c++) {
         sizes = widen(sizes, f->clients[c].examples);
@@ -211,6 +214,7 @@ static void show_partition(const findings *f, size_t clients)
     size_t aside = rf_partition_validation(f->partition).count;
     if (aside)
         console_row("validation examples", "%zu", aside);
+    console_row("partition", "%s", options_text(o, "partition"));
     console_row("clients", "%zu", clients);
     show_spread("examples a client", sizes, clients);
     show_spread("classes a client", classes, clients);
@@ -237,7 +241,7 @@ static void show(const findings *f, const workbench *w)
     if (w->test && w->options.test_owners)
         show_names("test owners", &w->test->clients, NULL);
     if (f->partition)
-        show_partition(f, w->options.settings.clients);
+        show_partition(f, &w->options);
     console_row("fingerprint", "%" PRIu32, rf_dataset_fingerprint(data));
     for (size_t i = 0; i < w->notes.count; i++)
         console_row("note", "%s", w->notes.items[i]);
@@ -268,8 +272,9 @@ const command data_command = {
     "PATH [RUN.yaml]",
     "show what Refract understands of some data",
     "It reads them as a run would, and shows their format, shape, classes and "
-    "owners. With --partition or --clients it also shows the clients' sizes, "
-    "and how far their mixes of classes are from the whole's.",
+    "owners. If they have owners, or with --partition or --clients, it also "
+    "shows the clients' sizes, and how far their mixes of classes are from the "
+    "whole's.",
     {FASHION_MNIST " --partition dirichlet:0.1",
      "recordings --window 128 --partition natural --json"},
 };

@@ -98,12 +98,12 @@ const option option_table[] = {
      "how many devices to wait for before the first round",
      as_count, AT(settings.clients), 1, 1e7},
     {"clients", "N", "4", LAUNCH, 0,
-     "the number of client processes; with --partition natural, by default one "
-     "for each owner",
+     "the number of client processes; by default one for each of a few owners, "
+     "and fewer for small data",
      as_count, AT(settings.clients), 1, 1000},
     {"clients", "N", "100", SIMULATE | DATA, 0,
-     "the number of clients; with --partition natural, by default one for each "
-     "owner",
+     "the number of clients; by default one for each owner, and fewer for small "
+     "data",
      as_count, AT(settings.clients), 1, 1e7},
     {"clients", "N", "10", SHARD, 0,
      "the number of shards to write",
@@ -126,9 +126,11 @@ const option option_table[] = {
      "train on part I, from 0, of the data split N ways by --partition and "
      "--seed, under the name client-I",
      as_part, AT(part)},
-    {"partition", "HOW", "dirichlet:0.1", PARTING | DATA, 0,
+    {"partition", "HOW", "auto", PARTING | DATA, 0,
      "iid; natural, by owner; dirichlet:A with A the concentration of each class; "
-     "or on CIFAR-100 pachinko:A:B, by coarse label and then by fine",
+     "or on CIFAR-100 pachinko:A:B, by coarse label and then by fine; "
+     "auto is natural if the data have owners, else dirichlet:0.1, or milder for "
+     "fewer than ten classes",
      as_partition, AT(partition)},
     {"keep", "RATIOS", "0.1", SERVE, IS_LIST,
      "the capacity classes, such as 0.1,0.2,0.4; a device joins the largest "

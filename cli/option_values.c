@@ -147,7 +147,8 @@ rf_status as_fleet(void *field, const option *row, const char *text,
 rf_status as_partition(void *field, const option *row, const char *text,
                        rf_error *err)
 {
-    return rf_partition_scheme_parse(field, text, err);
+    return is_auto(row, text) ? RF_OK
+                              : rf_partition_scheme_parse(field, text, err);
 }
 
 rf_status as_scaling(void *field, const option *row, const char *text,

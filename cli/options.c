@@ -44,9 +44,14 @@ origin options_origin(const options *o, const char *name)
     return o->origins[place_of(o, name)];
 }
 
+const char *options_text(const options *o, const char *name)
+{
+    return o->texts[place_of(o, name)];
+}
+
 bool options_is_auto(const options *o, const char *name)
 {
-    return strcmp(o->texts[place_of(o, name)], "auto") == 0;
+    return strcmp(options_text(o, name), "auto") == 0;
 }
 
 rf_status options_offer(options *o, const option *row, const char *text,

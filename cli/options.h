@@ -164,6 +164,7 @@ rf_status options_resolve(options *o, const char *name, const char *text,
 rf_status options_settle(options *o, const char *name, const char *text,
                          rf_error *err);
 
+const char *options_text(const options *o, const char *name); /* or NULL */
 bool options_is_auto(const options *o, const char *name);
 origin options_origin(const options *o, const char *name);
 

@@ -267,6 +267,9 @@ rf_status run_open(run *r, workbench *w, rf_error *err)
 
     RF_TRY(find_start(r, w, err));
     if (r->has_model) {
+        if (o->command != SERVE)
+            RF_TRY(options_settle(o, "partition",
+                                  options_text(&r->stored, "partition"), err));
         RF_TRY(run_resolve_from_network(o, &w->network, err));
         RF_TRY(resolve_memory(w, err));
         RF_TRY(run_file_compare(o, &r->stored, err));

@@ -73,6 +73,9 @@ rf_status workbench_save(const workbench *w, rf_error *err);
 /* The part of clearing that is for the examples and the network. */
 void workbench_clear_data(workbench *w);
 
+/* Tells the user a fact about the data, once. The context is the workbench. */
+void workbench_note(const char *line, void *context);
+
 /* What the options and the network, as far as it is known, say of the data. */
 rf_reading workbench_reading(workbench *w);
 
@@ -89,8 +92,11 @@ rf_status workbench_read_test(workbench *w, bool required, rf_error *err);
 /* The step of those that applies --test-owners, if it is given. */
 rf_status workbench_hold_out(workbench *w, rf_error *err);
 
-/* Splits the training set. A --clients that was not given follows the data. */
+/* Splits the training set. A --partition or --clients that was not given
+ * follows the data, and is resolved. The second is for a device's --part. */
 rf_status workbench_partition(rf_partition **out, workbench *w, rf_error *err);
+rf_status workbench_partition_parts(rf_partition **out, const workbench *w,
+                                    rf_error *err);
 
 /* Takes the network that the model records. If `redraw`, the graph is that of
  * --model instead, and --scaling, if it has numbers, replaces the recorded. */

@@ -6,9 +6,6 @@
 #include "core/memory.h"
 #include "formats/subset.h"
 
-/* Of a set that is too small for the default number of clients. */
-#define EXAMPLES_PER_CLIENT 10
-
 void workbench_clear_data(workbench *w)
 {
     rf_data_close(&w->source);
@@ -19,7 +16,7 @@ void workbench_clear_data(workbench *w)
 }
 
 /* Both sets, or both readings of one, tend to give the same notes. */
-static void take_note(const char *line, void *context)
+void workbench_note(const char *line, void *context)
 {
     workbench *w = context;
     const options *o = &w->options;
@@ -46,7 +43,7 @@ rf_reading workbench_reading(workbench *w)
         .window = o->window,
         .stride = o->stride,
         .pool = w->pool,
-        .note = take_note,
+        .note = workbench_note,
         .context = w,
     };
 }
@@ -123,9 +120,10 @@ rf_status workbench_hold_out(workbench *w, rf_error *err)
     if (st != RF_OK)
         return rf_fail_in(err, st, "%s: --test-owners", o->data);
     if (rf_data_is_split(&w->source))
-        take_note("--test-owners takes the test set from the training set; the "
-                  "data's own test set is not used",
-                  w);
+        workbench_note(
+            "--test-owners takes the test set from the training set; the "
+            "data's own test set is not used",
+            w);
     return RF_OK;
 }
 
@@ -176,38 +174,6 @@ rf_status workbench_read_test(workbench *w, bool required, rf_error *err)
     return st == RF_OK && w->test && w->options.command == SERVE
                ? name_features(w, w->test, err)
                : st;
-}
-
-static rf_status count_clients(workbench *w, rf_error *err)
-{
-    options *o = &w->options;
-    size_t clients =
-        rf_partition_most_clients(w->train, o->partition, o->validation);
-    bool natural = o->partition.kind == RF_NATURAL;
-    if (clients == 0 || (!natural && clients >= o->settings.clients))
-        return RF_OK;
-    if (!natural) {
-        clients = rf_ceil_div(clients, EXAMPLES_PER_CLIENT);
-        take_note("there are fewer examples than the default number of "
-                  "clients, so there are fewer clients; --clients sets it",
-                  w);
-    }
-    rf_status st =
-        options_resolve(o, "clients", rf_decimal_of((double)clients).text, err);
-    return st == RF_OK
-               ? st
-               : rf_fail_in(
-                     err, st,
-                     "give --clients, as one for each owner is too many");
-}
-
-rf_status workbench_partition(rf_partition **out, workbench *w, rf_error *err)
-{
-    const options *o = &w->options;
-    if (options_origin(o, "clients") == BY_DEFAULT)
-        RF_TRY(count_clients(w, err));
-    return rf_partition_create(out, w->train, o->partition, o->settings.clients,
-                               o->validation, o->settings.seed, err);
 }
 
 static rf_status list_classes(rf_strings *names, const char *text,

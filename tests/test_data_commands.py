@@ -72,7 +72,7 @@ def test_held_out_owners_reach_neither_weights_nor_scaling(leaf, tmp_path):
     assert_same_tensors(tmp_path / "a", tmp_path / "b")
     lines = (tmp_path / "a/run.yaml").read_text().splitlines()
     stored = dict(line.split(": ", 1) for line in lines[1:])
-    assert (stored["model"], stored["clients"]) == ("mlp", "9")
+    assert (stored["model"], stored["clients"]) == ("mlp", "3")
     assert stored["scaling"].count(",") == 2 * 19
 
 

@@ -5,7 +5,7 @@
 
 CLIENT_PACKAGES := $(SDK_PACKAGES) gnutls libarchive libsodium
 CLIENT_SOURCES := cli/alone/*.c \
-    $(addprefix cli/,client.c console.c help.c option*.c process.c run_file.c workbench_data.c) \
+    $(addprefix cli/,client.c console.c help.c option*.c process.c run_file.c workbench_data.c workbench_partition.c) \
     $(filter-out $(addprefix formats/,image_jpeg.c image_png.c tensorboard.c),$(wildcard formats/*.c)) \
     transport/listener.c transport/secret.c sampling/*.c \
     aggregation/names.c certify/names.c server/names.c server/processors.c
