@@ -130,7 +130,9 @@ static void end_clients(children *c, uint64_t linger_ms)
 
 static rf_status drive(training *t, rf_error *err)
 {
-    if (training_is_over(t))
+    if (training_is_over(t) &&
+        !rf_highlights_await_scores(&t->archive.highlights,
+                                    t->archive.criterion))
         return RF_OK;
     children c = {rf_calloc(t->w->options.settings.clients, sizeof *c.pids)};
     if (!c.pids)

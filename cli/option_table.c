@@ -68,12 +68,12 @@ const option option_table[] = {
      "standard (measured on the training data), each (example by itself), none, "
      "or MEANS:DEVIATIONS",
      as_scaling, AT(scaling)},
-    {"holdout", "SHARE", "0", TRAINING, 0,
+    {"holdout", "SHARE", "auto", TRAINING, 0,
      "the share of each client's examples on which it scores the model that "
-     "it would deploy",
+     "it would deploy; auto is 0.1 if --best or --patience needs it, else 0",
      as_real, AT(settings.holdout), 0, 0.9},
-    {"holdout", "SHARE", NULL, CLIENT, 0,
-     "the share of the examples to score on; by default the run's",
+    {"holdout", "SHARE", "auto", CLIENT, 0,
+     "the share of the examples to score on; auto is the run's",
      as_real, AT(client.holdout), 0, 0.9},
     {"validation", "SHARE", "0", TRAINING | CLIENT | DATA, 0,
      "the share of the training data to set aside and score",
@@ -349,6 +349,14 @@ const option option_table[] = {
     {"eval-every", "N", "10", TRAINING, MAY_CHANGE,
      "score the model every N rounds, and after the last; 0 for only then",
      as_count, AT(settings.eval_every), 0, 1e9},
+    {"best", "METRIC", "auto", TRAINING, 0,
+     "what chooses best.safetensors, on --validation or else --holdout: loss, "
+     "which is auto, accuracy, auc, macro_f1, balanced_accuracy, or a score of "
+     "your own as max:NAME or min:NAME",
+     as_text, AT(best)},
+    {"patience", "N", "0", TRAINING, MAY_CHANGE,
+     "stop after N evaluations without a better model; 0 for never",
+     as_count, AT(patience), 0, 1e9},
 
     {"record", "WHAT", NULL, SIMULATE, IS_LIST | MAY_CHANGE,
      "more to measure whenever the model is scored: cut, the score of the "

@@ -32,6 +32,7 @@ enum {
 
     SERVING = SERVE | LAUNCH,
     TRAINING = SIMULATE | SERVING,
+    DEPLOYING = EVAL | PREDICT | EXPORT | CERTIFY,
     OPERATING = STATUS | INVITE | DEVICES,
 };
 
@@ -72,6 +73,9 @@ typedef struct {
     const char *model, *init, *data, *test, *out, *sent, *trained;
     const char *factorize, *dense, *freeze, *classes;
     const char *label, *owner, *ignore, *test_owners;
+    const char *best;
+    size_t patience;
+    rf_criterion criterion; /* what those two come to */
     size_t window, stride, top;
     double width, validation, absent;
     unsigned probes; /* a set of rf_probe */

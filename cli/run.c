@@ -256,6 +256,7 @@ rf_status run_open(run *r, workbench *w, rf_error *err)
     else
         RF_TRY(refuse_if_taken(r, err));
     RF_TRY(check_options(r, o, err));
+    RF_TRY(run_resolve_best(o, r->host, err));
     /* The method waits for a model that is given, and the cohort may wait for
      * the data. */
     bool new_start = has_start(r, o) && !r->has_model;

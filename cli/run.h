@@ -34,6 +34,11 @@ static inline bool run_has_own_trainer(const run *r)
     return r->host && r->host->train;
 }
 
+static inline bool run_asks_for_best(const options *o)
+{
+    return o->patience || !options_is_auto(o, "best");
+}
+
 /* How many of the first clients --absent leaves out; never all. */
 size_t run_absentees(const options *o);
 
@@ -46,6 +51,8 @@ client_name run_client_name(const run *r, size_t client);
 rf_status run_identify_clients(run *r, workbench *w, rf_error *err);
 bool run_start_decides(const options *o); /* any of the method's options */
 rf_status run_resolve_start(workbench *w, rf_error *err);
+rf_status run_resolve_best(options *o, const host *h, rf_error *err);
+rf_status run_forgo_validation(options *o, rf_error *err);
 rf_status run_resolve_method(options *o, rf_error *err);
 rf_status run_resolve_budget(options *o, bool has_start, rf_error *err);
 rf_status run_resolve_fleet(options *o, rf_error *err);

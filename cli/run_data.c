@@ -44,6 +44,7 @@ rf_status run_read_data(run *r, workbench *w, rf_error *err)
     if (o->test_owners && !o->data)
         return rf_fail(err, RF_EINVAL, "--test-owners needs --data");
     if (!designed && !o->model && w->model) {
+        RF_TRY(run_forgo_validation(&w->options, err));
         if (has_data)
             console_warn("the server does not know the model's architecture, "
                          "so it has no use for data");

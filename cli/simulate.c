@@ -187,16 +187,23 @@ static bool may_be_empty(const rf_settings *settings)
            settings->mischief.stragglers > 0;
 }
 
+static rf_status check_learnt(const training *t, rf_error *err)
+{
+    const population *p = t->context;
+    if (!p->learnt && !may_be_empty(&t->w->options.settings))
+        return rf_fail(err, RF_ENUMERIC,
+                       "no round had a usable update; the warnings say why");
+    return RF_OK;
+}
+
 static rf_status commit(void *context, rf_metrics *metrics, rf_error *err)
 {
     training *t = context;
     population *p = t->context;
     const rf_settings *settings = &t->w->options.settings;
     p->learnt |= metrics->clients > 0;
-    if (metrics->round == settings->rounds && !p->learnt &&
-        !may_be_empty(settings))
-        return rf_fail(err, RF_ENUMERIC,
-                       "no round had a usable update; the warnings say why");
+    if (metrics->round == settings->rounds)
+        RF_TRY(check_learnt(t, err));
     if (settings->holdout > 0 && rf_settings_scores(settings, metrics->round))
         RF_TRY(score_holdout(metrics, t, err));
     if (rf_settings_scores(settings, metrics->round))
@@ -242,12 +249,15 @@ static rf_status simulate(training *t, population *p, rf_error *err)
         .engine = w->engine,
         .rounds_done = t->run.rounds_done,
         .folder = t->run.folder.text,
+        .archive = &t->archive,
         .members = p->members,
         .aligns = w->options.probes & RF_PROBE_ALIGNMENT,
         .observer = {t, training_log, commit},
     };
     RF_TRY(hire_trainer(&simulation, t, p, err));
-    return rf_simulate(&simulation, err);
+    RF_TRY(rf_simulate(&simulation, err));
+    /* A model that never changes exhausts any patience. */
+    return simulation.rounds_done == 0 ? check_learnt(t, err) : RF_OK;
 }
 
 static rf_status drive(training *t, rf_error *err)
@@ -280,7 +290,8 @@ const command simulate_command = {
     "train a federation of simulated clients on this machine",
     "Each round decomposes the model, gives every chosen client a shard, "
     "trains the shards side by side, and folds them back. The run's folder "
-    "gets model.safetensors, metrics.jsonl and run.yaml. Ctrl-C stops safely.",
+    "gets model.safetensors, best.safetensors, metrics.jsonl and run.yaml. "
+    "Ctrl-C stops safely.",
     {"--data " FASHION_MNIST " --out runs/a",
      "--data photos --model resnet18 --keep 0.1:60,0.4:40 --out runs/b",
      "--resume --out runs/a --rounds 500"},

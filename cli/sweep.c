@@ -87,6 +87,7 @@ static rf_status check_cell(json_t **given, options *o, const sweep *s,
     if (!*given)
         return rf_fail_nomem(err);
     json_object_del(*given, "threads"); /* they never change a result */
+    RF_TRY(run_resolve_best(o, NULL, err));
     return run_resolve_settings(o, o->init != NULL, err);
 }
 

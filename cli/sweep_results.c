@@ -6,6 +6,7 @@
 
 #include "cli/console.h"
 #include "core/memory.h"
+#include "server/archive.h"
 #include "server/store.h"
 
 /* ---- Files --------------------------------------------------------------- */
@@ -42,6 +43,27 @@ rf_status sweep_write(const char *folder, const char *name, const json_t *value,
         text ? rf_file_replace(path.text, text, err) : rf_fail_nomem(err);
     free(text);
     return st;
+}
+
+/* If scores chose a best model: its round, and its numbers behind "best_". */
+static rf_status add_best(json_t **result, const char *folder, rf_error *err)
+{
+    if (json_object_get(*result, "epsilon") ||
+        !(json_object_get(*result, "validation_loss") ||
+          json_object_get(*result, "holdout_loss")))
+        return RF_OK;
+    uint64_t round;
+    json_t *scores, *value;
+    RF_TRY(rf_archive_read_best(&round, folder, err));
+    RF_TRY(rf_best_read_scores(&scores, folder, round, err));
+    json_t *numbers = json_pack("{sI}", "round", (json_int_t)round);
+    const char *key;
+    json_object_foreach (scores, key, value)
+        if (json_is_number(value))
+            numbers = rf_json_set(numbers, key, json_incref(value));
+    json_decref(scores);
+    *result = rf_scores_put(*result, "best_", numbers);
+    return RF_OK;
 }
 
 rf_status sweep_result_of(json_t **out, const char *folder, rf_error *err)
@@ -81,6 +103,11 @@ rf_status sweep_result_of(json_t **out, const char *folder, rf_error *err)
                              value) if (rf_text_ends_with(key, "_by_owner") ||
                                         strcmp(key, "classes") == 0)
         json_object_del(last, key); /* names, which may be many and long */
+    rf_status st = add_best(&last, folder, err);
+    if (st != RF_OK) {
+        json_decref(last);
+        return st;
+    }
     *out = last;
     return last ? RF_OK : rf_fail_nomem(err);
 }
@@ -194,6 +221,8 @@ static const struct {
      3,
      {"test_macro_f1", "validation_macro_f1"}},
     {"holdout_auc", "AUC", 1, 3, {"test_macro_f1", "validation_macro_f1"}},
+    {"best_round", "best round", 1, 1},
+    {"best_test_accuracy", "its test %", 0.01, 2},
     {"train_loss", "train loss", 1, 3},
     {"bytes_down", "MB down", 1e6, 1},
     {"bytes_up", "MB up", 1e6, 1},

@@ -4,10 +4,10 @@
 #include <math.h>
 #include <string.h>
 
+#include "cli/best.h"
 #include "cli/score_table.h"
 #include "core/clock.h"
 #include "core/memory.h"
-#include "formats/checkpoint.h"
 #include "server/journal.h"
 #include "server/moments.h"
 #include "server/pages/report.h"
@@ -17,23 +17,19 @@ static bool host_evaluates(const training *t)
     return t->run.host && t->run.host->evaluate;
 }
 
-/* Here and below, a `model` of NULL stands for the engine's. */
 static rf_status ask_host_to_score(rf_metrics *metrics,
                                    rf_score_details *details, const training *t,
-                                   rf_model *model, rf_error *err)
+                                   rf_error *err)
 {
     const rf_settings *s = &t->w->options.settings;
     rf_task task = rf_task_make("", s->seed, metrics->round,
                                 rf_settings_recipe(s, metrics->round), 0);
     task.cancel = t->interrupted;
-    task.shard = model;
     task.details = details;
-    if (!model)
-        RF_TRY(rf_engine_truncate(&task.shard, t->w->engine, RF_KEEP_ALL, err));
+    RF_TRY(rf_engine_truncate(&task.shard, t->w->engine, RF_KEEP_ALL, err));
     rf_report score = {0};
     rf_status st = t->run.host->evaluate(&score, &task, NULL, err);
-    if (!model)
-        rf_model_destroy(task.shard);
+    rf_model_destroy(task.shard);
     if (st == RF_EDECLINED) {
         console_warn("round %" PRIu64 " has no score: %s", metrics->round,
                      err->message);
@@ -57,19 +53,12 @@ static rf_status ask_host_to_score(rf_metrics *metrics,
 
 static rf_status score_on(rf_evaluation *out, rf_metrics *metrics,
                           const char *prefix, const training *t,
-                          const rf_model *model, const rf_examples *examples,
-                          rf_error *err)
+                          const rf_examples *examples, rf_error *err)
 {
     const workbench *w = t->w;
     rf_predictions p = {0};
     rf_status st =
-        model
-            ? rf_score_all(out,
-                           (rf_scoring){&w->network, model, *examples, w->pool,
-                                        t->interrupted, .predictions = &p},
-                           err)
-            : rf_engine_evaluate(out, &p, w->engine, &w->network, examples,
-                                 err);
+        rf_engine_evaluate(out, &p, w->engine, &w->network, examples, err);
     if (st == RF_OK)
         st = rf_metrics_put_predictions(metrics, prefix, &p, examples, err);
     rf_predictions_clear(&p);
@@ -87,8 +76,7 @@ static rf_status name_classes(rf_metrics *metrics, const rf_strings *classes,
         err);
 }
 
-static rf_status evaluate(rf_metrics *metrics, const training *t,
-                          rf_model *model, rf_error *err)
+static rf_status evaluate(rf_metrics *metrics, const training *t, rf_error *err)
 {
     const workbench *w = t->w;
     rf_examples validation = t->run.partition
@@ -97,33 +85,30 @@ static rf_status evaluate(rf_metrics *metrics, const training *t,
     if (validation.count || w->test || w->options.settings.holdout > 0)
         RF_TRY(name_classes(metrics, &w->network.classes, err));
     if (validation.count)
-        RF_TRY(score_on(&metrics->validation, metrics, "validation_", t, model,
+        RF_TRY(score_on(&metrics->validation, metrics, "validation_", t,
                         &validation, err));
     if (host_evaluates(t)) {
         rf_score_details details = {0};
-        rf_status st = ask_host_to_score(metrics, &details, t, model, err);
+        rf_status st = ask_host_to_score(metrics, &details, t, err);
         rf_predictions_clear(&details.predictions);
         return st;
     }
     if (!w->test)
         return RF_OK;
-    return score_on(&metrics->test, metrics, "test_", t, model,
+    return score_on(&metrics->test, metrics, "test_", t,
                     &(rf_examples){w->test, NULL, w->test->count}, err);
 }
 
-rf_status training_score(rf_metrics *metrics, const char *checkpoint,
-                         void *context, rf_error *err)
+static rf_status store_round(training *t, const rf_metrics *metrics,
+                             const json_t *record, rf_error *err)
 {
-    const training *t = context;
-    rf_model *model;
-    RF_TRY(rf_checkpoint_open(&model, checkpoint, err));
-    rf_status st = host_evaluates(t) ? rf_model_fetch(model, err) : RF_OK;
-    if (st == RF_OK)
-        st = evaluate(metrics, t, model, err);
-    rf_model_destroy(model);
-    json_decref(metrics->scores);
-    metrics->scores = NULL;
-    return st;
+    const char *folder = t->run.folder.text;
+    RF_TRY(best_check_score(&t->archive, record, err));
+    RF_TRY(rf_moments_save(t->w->moments, folder, metrics->round, err));
+    RF_TRY(rf_store_commit(t->run.store, t->w->model, metrics, err));
+    rf_moments_prune(t->w->moments, folder, metrics->round);
+    t->run.rounds_done = metrics->round;
+    return rf_archive_add(&t->archive, record, err);
 }
 
 rf_status training_commit(void *context, rf_metrics *metrics, rf_error *err)
@@ -136,13 +121,13 @@ rf_status training_commit(void *context, rf_metrics *metrics, rf_error *err)
         metrics->epsilon = rf_ledger_epsilon(&t->run.ledger);
     }
     if (rf_settings_scores(&o->settings, metrics->round))
-        RF_TRY(evaluate(metrics, t, NULL, err));
+        RF_TRY(evaluate(metrics, t, err));
     RF_TRY(workbench_collect_faults(&metrics->faults, t->w, err));
-    RF_TRY(rf_moments_save(t->w->moments, t->run.folder.text, metrics->round,
-                           err));
-    RF_TRY(rf_store_commit(t->run.store, t->w->model, metrics, err));
-    rf_moments_prune(t->w->moments, t->run.folder.text, metrics->round);
-    t->run.rounds_done = metrics->round;
+    json_t *record = rf_metrics_json(metrics);
+    rf_status st =
+        record ? store_round(t, metrics, record, err) : rf_fail_nomem(err);
+    json_decref(record);
+    RF_TRY(st);
     json_decref(t->latest.scores);
     t->latest = *metrics;
     json_incref(t->latest.scores);
@@ -225,6 +210,11 @@ static void introduce(const training *t)
                      privacy->epsilon, privacy->delta,
                      rf_settings_rate(&o->settings), privacy->clip,
                      privacy->noise);
+    if (options_origin(o, "holdout") == BY_DEFAULT && o->settings.holdout > 0)
+        console_note(
+            "each client holds out %g%% of its examples, to choose the "
+            "best model on",
+            100 * o->settings.holdout);
     if (rf_crew_describe(w->crew)[0])
         console_note("computing with %s", rf_crew_describe(w->crew));
     if (t->run.resumed)
@@ -270,7 +260,7 @@ static rf_status report(training *t, double started_s, rf_error *err)
 {
     const rf_metrics *m = &t->latest;
     if (m->round == 0 && !*t->interrupted) /* the run was over already */
-        RF_TRY(evaluate(&t->latest, t, NULL, err));
+        RF_TRY(evaluate(&t->latest, t, err));
     RF_TRY(rf_journal_read(t->run.folder.text, RF_HOLDOUT_FILE, take_pooled, t,
                            err));
     double seconds = rf_clock_seconds() - started_s;
@@ -284,7 +274,12 @@ static rf_status report(training *t, double started_s, rf_error *err)
             (json_int_t)t->run.rounds_done, "seconds", seconds);
         if (epsilon > 0)
             result = rf_json_set(result, "epsilon", json_real(epsilon));
-        return console_json(rf_metrics_add_scores(result, m), err);
+        result = rf_metrics_add_scores(result, m);
+        rf_status st = best_add_to_summary(&result, &t->archive, err);
+        if (st == RF_OK)
+            return console_json(result, err);
+        json_decref(result);
+        return st;
     }
     RF_TRY(rf_path_join(&page, t->run.folder.text, RF_REPORT_FILE, err));
     json_t *scores = rf_metrics_add_scores(json_object(), m);
@@ -297,11 +292,12 @@ static rf_status report(training *t, double started_s, rf_error *err)
     console_row("rounds", "%" PRIu64, t->run.rounds_done);
     console_row("time", "%.1f s", seconds);
     console_row("model", "%s", model.text);
+    rf_status st = best_show(&t->archive, err);
     if (rf_path_exists(page.text))
         console_row("report", "%s", page.text);
     show_scores(scores, true);
     json_decref(scores);
-    return RF_OK;
+    return st;
 }
 
 /* As one word for a shell. A path that is too long for a message is cut. */
@@ -323,6 +319,9 @@ static rf_status conduct(training *t,
     const options *o = &t->w->options;
     double started_s = rf_clock_seconds();
     RF_TRY(run_open(&t->run, t->w, err));
+    t->archive = (rf_archive){t->run.folder.text, &o->settings, &o->criterion,
+                              o->recent_models};
+    RF_TRY(rf_archive_open(&t->archive, t->run.rounds_done, err));
     t->interrupted =
         t->run.host ? t->run.host->alarm : catch_interruptions(NULL);
     introduce(t);
@@ -331,6 +330,11 @@ static rf_status conduct(training *t,
     t->views = views_open(t->run.folder.text, t->run.rounds_done);
     rf_status st = drive(t, err);
     views_close(&t->views);
+    rf_error flaw;
+    if (rf_archive_detach(&t->archive, &flaw) != RF_OK)
+        console_warn("%s", flaw.message);
+    if (st == RF_OK)
+        best_announce(&t->archive, o);
     if (st == RF_OK)
         return t->run.host ? RF_OK : report(t, started_s, err);
     const rf_collectives *ranks = t->w->engine->post.ranks;

@@ -10,6 +10,7 @@
 typedef struct {
     workbench *w;
     run run;
+    rf_archive archive;
     progress progress;
     views views;
     rf_metrics latest; /* owns its scores, and has no review */
@@ -31,9 +32,6 @@ rf_status training_conduct_for(host *h, workbench *w,
 void training_log(rf_log_level level, const char *line, void *context);
 rf_status training_commit(void *context, rf_metrics *metrics, rf_error *err);
 
-/* Scores a checkpoint on the run's examples; the context is the same. */
-rf_score_fn training_score;
-
 /* Serves the run. Unless NULL, `start` is called once devices can join, and
  * `supervise` as rf_service has it. */
 rf_status training_serve(training *t,
@@ -42,7 +40,8 @@ rf_status training_serve(training *t,
 
 static inline bool training_is_over(const training *t)
 {
-    return t->run.rounds_done == t->w->options.settings.rounds;
+    return t->run.rounds_done == t->w->options.settings.rounds ||
+           rf_archive_is_final(&t->archive);
 }
 
 #endif

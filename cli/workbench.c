@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "cli/best.h"
 #include "cli/console.h"
 #include "formats/checkpoint.h"
 #include "formats/run_folder.h"
@@ -46,6 +47,11 @@ static rf_status about_model(const workbench *w, rf_status st, rf_error *err)
 
 rf_status workbench_open(workbench *w, const char *path, rf_error *err)
 {
+    rf_path best;
+    if (w->options.command & DEPLOYING) {
+        RF_TRY(best_locate(&best, path, w->options.quiet, err));
+        path = best.text;
+    }
     RF_TRY(rf_checkpoint_locate(&w->model_path, path, err));
     return rf_checkpoint_open(&w->model, path, err);
 }

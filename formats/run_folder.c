@@ -14,9 +14,9 @@ static bool is_reserved(const char *name)
         /* Of every run. */
         "run.yaml", "metrics.jsonl", "privacy.jsonl", "model.safetensors",
         "optimizer-*.safetensors", "report.html", "events.out.tfevents.*",
-        "fingerprints.json",
+        "fingerprints.json", "best.safetensors",
         /* Of a served run. */
-        "best.safetensors", "models", "spool", "clients", "devices.jsonl",
+        "models", "spool", "clients", "devices.jsonl",
         "evaluations.jsonl", "endpoint", "server.json", "join.token",
         "operator.token", "tls.crt", "tls.key", "holdout.jsonl",
         /* Of a sweep's run, and of a PyTorch simulation. */

@@ -1,8 +1,6 @@
 #include "server/archive.h"
 
-#include <float.h>
 #include <inttypes.h>
-#include <math.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
@@ -21,25 +19,6 @@ rf_status rf_archive_path(rf_path *out, const rf_archive *archive,
     return rf_path_format(out, err,
                           "%s/" FOLDER "/" PREFIX "%" PRIu64 ".safetensors",
                           archive->folder, round);
-}
-
-/* The accuracy, or where there is none the loss, decides. */
-static double merit(rf_evaluation score)
-{
-    if (score.examples == 0)
-        return -INFINITY;
-    return isnan(score.accuracy) ? fmax(-score.loss, -DBL_MAX) : score.accuracy;
-}
-
-static void consider(rf_archive *a, const rf_metrics *metrics)
-{
-    rf_highlights *h = &a->highlights;
-    rf_evaluation score =
-        metrics->validation.examples ? metrics->validation : metrics->test;
-    if (merit(score) >= merit(h->score)) {
-        h->best = metrics->round;
-        h->score = score;
-    }
 }
 
 static rf_status copy(const char *path, const char *source, rf_error *err)
@@ -67,8 +46,11 @@ static rf_status mirror(const char *path, const char *source, rf_error *err)
     return copy(path, source, err);
 }
 
-static rf_status prune(const rf_archive *a, uint64_t latest, rf_error *err)
+static rf_status prune(const rf_archive *a, rf_error *err)
 {
+    if (!a->recent)
+        return RF_OK;
+    uint64_t latest = a->highlights.latest;
     rf_path folder, path;
     RF_TRY(rf_path_join(&folder, a->folder, FOLDER, err));
     rf_strings names = {0};
@@ -90,36 +72,55 @@ static rf_status prune(const rf_archive *a, uint64_t latest, rf_error *err)
     return st;
 }
 
-static rf_status keep_latest(rf_archive *a, uint64_t round, rf_error *err)
+static rf_status keep_latest(const rf_archive *a, rf_error *err)
 {
     rf_path latest, kept;
     RF_TRY(rf_path_join(&latest, a->folder, RF_MODEL_FILE, err));
-    RF_TRY(rf_archive_path(&kept, a, round, err));
-    a->highlights.latest = round;
+    RF_TRY(rf_archive_path(&kept, a, a->highlights.latest, err));
     return mirror(kept.text, latest.text, err);
 }
 
+/* Without models/, only the latest model can have become the best. */
 static rf_status keep_best(const rf_archive *a, rf_error *err)
 {
+    const rf_highlights *h = &a->highlights;
+    if (!a->recent && h->best != h->latest)
+        return RF_OK;
     rf_path best, kept;
     RF_TRY(rf_path_join(&best, a->folder, RF_BEST_FILE, err));
-    RF_TRY(rf_archive_path(&kept, a, a->highlights.best, err));
+    RF_TRY(a->recent ? rf_archive_path(&kept, a, h->best, err)
+                     : rf_path_join(&kept, a->folder, RF_MODEL_FILE, err));
     return mirror(best.text, kept.text, err);
 }
 
-rf_status rf_archive_add(rf_archive *archive, const rf_metrics *metrics,
+static void consider(rf_archive *a, const json_t *record, bool kept)
+{
+    rf_highlights *h = &a->highlights;
+    rf_best_consider(&h->choice, a->criterion, record, kept);
+    h->best = h->choice.round ? h->choice.round : h->latest;
+}
+
+rf_status rf_archive_judge(rf_archive *archive, const json_t *record,
+                           rf_error *err)
+{
+    const rf_highlights *h = &archive->highlights;
+    consider(archive, record, true);
+    if (h->choice.round == h->latest)
+        RF_TRY(rf_archive_detach(archive, err));
+    RF_TRY(keep_best(archive, err));
+    return prune(archive, err);
+}
+
+rf_status rf_archive_add(rf_archive *archive, const json_t *record,
                          rf_error *err)
 {
-    if (rf_settings_scores(archive->settings, metrics->round))
-        archive->highlights.evaluated = metrics->round;
-    consider(archive, metrics);
-    RF_TRY(keep_latest(archive, metrics->round, err));
-    const rf_highlights *h = &archive->highlights;
-    if (h->best == metrics->round && h->score.examples)
-        RF_TRY(rf_archive_detach(archive, err));
-    if (h->best == metrics->round)
-        RF_TRY(keep_best(archive, err));
-    return prune(archive, metrics->round, err);
+    rf_highlights *h = &archive->highlights;
+    h->latest = (uint64_t)rf_json_integer_at(record, "round");
+    if (rf_settings_scores(archive->settings, h->latest))
+        h->evaluated = h->latest;
+    if (archive->recent)
+        RF_TRY(keep_latest(archive, err));
+    return rf_archive_judge(archive, record, err);
 }
 
 rf_status rf_archive_detach(const rf_archive *archive, rf_error *err)
@@ -127,7 +128,7 @@ rf_status rf_archive_detach(const rf_archive *archive, rf_error *err)
     rf_path latest, kept;
     RF_TRY(rf_path_join(&latest, archive->folder, RF_MODEL_FILE, err));
     RF_TRY(rf_archive_path(&kept, archive, archive->highlights.latest, err));
-    if (!rf_path_is_same(kept.text, latest.text))
+    if (!archive->recent || !rf_path_is_same(kept.text, latest.text))
         return RF_OK;
     RF_TRY(copy(kept.text, latest.text, err));
     return keep_best(archive, err);
@@ -135,74 +136,90 @@ rf_status rf_archive_detach(const rf_archive *archive, rf_error *err)
 
 /* ---- After a restart ----------------------------------------------------- */
 
-typedef struct {
-    rf_archive *archive;
-    uint64_t claimed; /* by best.safetensors; or 0 */
-    uint64_t best;    /* the same, if that round was scored */
-    uint64_t last;    /* that was scored */
-} survey;
-
-/* A file that is missing or damaged claims nothing, and is replaced. */
-static rf_status read_claim(survey *s, rf_error *err)
+rf_status rf_archive_read_best(uint64_t *round, const char *folder,
+                               rf_error *err)
 {
     rf_path path;
     rf_model *model;
-    RF_TRY(rf_path_join(&path, s->archive->folder, RF_BEST_FILE, err));
+    RF_TRY(rf_path_join(&path, folder, RF_BEST_FILE, err));
+    *round = 0;
+    if (!rf_path_exists(path.text))
+        return RF_OK;
     rf_status st = rf_checkpoint_open(&model, path.text, err);
     if (st != RF_OK)
         return st == RF_EINVAL ? RF_OK : st;
-    const char *round = rf_model_get(model, RF_KEY_ROUND);
-    if (round)
-        rf_parse_count(&s->claimed, round);
+    const char *text = rf_model_get(model, RF_KEY_ROUND);
+    if (text)
+        rf_parse_count(round, text);
     rf_model_destroy(model);
     return RF_OK;
 }
 
-/* A round counts only while its model is there to be served. */
+typedef struct {
+    rf_archive *archive;
+    uint64_t claimed; /* by best.safetensors; or 0 */
+} survey;
+
 static rf_status survey_round(const json_t *record, void *context,
                               rf_error *err)
 {
-    survey *s = context;
+    const survey *s = context;
+    rf_archive *a = s->archive;
+    rf_highlights *h = &a->highlights;
     uint64_t round = (uint64_t)rf_json_integer_at(record, "round");
-    rf_path path;
-    RF_TRY(rf_archive_path(&path, s->archive, round, err));
-    if (!rf_path_exists(path.text))
+    if (round > h->latest) /* the run has gone back */
         return RF_OK;
-    if (rf_settings_scores(s->archive->settings, round))
-        s->archive->highlights.evaluated = round;
-    if (json_object_get(record, "validation_loss") ||
-        json_object_get(record, "test_loss")) {
-        s->last = round;
-        s->best = round == s->claimed ? round : s->best;
-    }
+    rf_path path;
+    RF_TRY(rf_archive_path(&path, a, round, err));
+    bool kept = a->recent ? rf_path_exists(path.text)
+                          : round == s->claimed || round == h->latest;
+    if (kept && round > h->evaluated && rf_settings_scores(a->settings, round))
+        h->evaluated = round;
+    consider(a, record, kept);
     return RF_OK;
 }
 
-rf_status rf_archive_open(rf_archive *archive, uint64_t rounds_done,
-                          rf_score_fn *score, void *context, rf_error *err)
+static rf_status survey_tally(const json_t *record, void *context,
+                              rf_error *err)
 {
-    rf_path path;
-    RF_TRY(rf_path_join(&path, archive->folder, FOLDER, err));
-    RF_TRY(rf_folder_create(path.text, err));
-    archive->highlights = (rf_highlights){0};
+    return json_object_get(record, RF_KEY_CLOSED)
+               ? survey_round(record, context, err)
+               : RF_OK;
+}
+
+/* The best model outlives the loss of models/. */
+static rf_status restock(const survey *s, rf_error *err)
+{
+    const rf_archive *a = s->archive;
+    rf_path best, kept;
+    RF_TRY(keep_latest(a, err));
+    RF_TRY(rf_path_join(&best, a->folder, RF_BEST_FILE, err));
+    RF_TRY(rf_archive_path(&kept, a, s->claimed, err));
+    return s->claimed && s->claimed < a->highlights.latest &&
+                   !rf_path_exists(kept.text)
+               ? mirror(kept.text, best.text, err)
+               : RF_OK;
+}
+
+rf_status rf_archive_open(rf_archive *archive, uint64_t rounds_done,
+                          rf_error *err)
+{
+    const char *folder = archive->folder;
+    rf_path models;
+    RF_TRY(rf_path_join(&models, folder, FOLDER, err));
+    if (archive->recent)
+        RF_TRY(rf_folder_create(models.text, err));
+    archive->highlights = (rf_highlights){rounds_done, rounds_done};
     if (rounds_done == 0)
         return RF_OK;
 
     survey s = {archive};
-    RF_TRY(keep_latest(archive, rounds_done, err));
-    RF_TRY(read_claim(&s, err));
-    RF_TRY(rf_journal_read(archive->folder, RF_METRICS_FILE, survey_round, &s,
-                           err));
-    uint64_t rounds[] = {s.best == s.last ? 0 : s.best, s.last};
-    for (size_t i = 0; i < RF_COUNT(rounds); i++) {
-        rf_metrics metrics = {rounds[i]};
-        if (metrics.round == 0)
-            continue;
-        RF_TRY(rf_archive_path(&path, archive, metrics.round, err));
-        RF_TRY(score(&metrics, path.text, context, err));
-        consider(archive, &metrics);
-    }
-    consider(archive, &(rf_metrics){rounds_done});
-    RF_TRY(keep_best(archive, err));
-    return prune(archive, rounds_done, err);
+    RF_TRY(rf_archive_read_best(&s.claimed, folder, err));
+    if (archive->recent)
+        RF_TRY(restock(&s, err));
+    RF_TRY(rf_journal_read(folder, RF_METRICS_FILE, survey_round, &s, err));
+    RF_TRY(rf_journal_read(folder, RF_HOLDOUT_FILE, survey_tally, &s, err));
+    if (archive->recent || s.claimed != archive->highlights.best)
+        RF_TRY(keep_best(archive, err));
+    return prune(archive, err);
 }

@@ -10,9 +10,9 @@
 #define FIRST_RETRY_MS 1000
 #define LAST_RETRY_DOUBLINGS 8
 
-const char *const rf_phase_names[] = {"gathering", "pausing", "decomposing",
-                                      "training",  "folding", "committing",
-                                      "finished",  NULL};
+const char *const rf_phase_names[] = {"gathering", "pausing",  "decomposing",
+                                      "training",  "folding",  "committing",
+                                      "scoring",   "finished", NULL};
 
 struct rf_coordinator {
     rf_settings settings;
@@ -22,6 +22,7 @@ struct rf_coordinator {
     size_t seats;
     size_t wanted[RF_KEEP_ALL + 1]; /* by class: updates still to come */
     uint64_t opened_ms;
+    bool awaits_scores;
     bool begun;          /* some round has opened, if only before a restart */
     size_t short_rounds; /* in a row, with fewer updates than least_members */
 };
@@ -115,8 +116,9 @@ rf_status rf_coordinator_create(rf_coordinator **out,
         return rf_fail_nomem(err);
     c->settings = *settings;
     c->begun = rounds_done > 0;
-    c->standing =
-        (rf_standing){.rounds_done = rounds_done, .needed = needed_to_open(c)};
+    c->standing = (rf_standing){.rounds_done = rounds_done,
+                                .last_round = settings->rounds,
+                                .needed = needed_to_open(c)};
     c->round.number = rounds_done;
     rf_status st = reserve_seats(
         c, rf_roster_seats(settings->per_round, settings->over_select), err);
@@ -236,7 +238,9 @@ static rf_status open_round(rf_action *out, rf_coordinator *c, uint64_t now_ms,
                             rf_error *err)
 {
     const rf_settings *s = &c->settings;
-    if (c->standing.rounds_done >= s->rounds) {
+    if (c->awaits_scores) {
+        *out = enter(c, RF_SCORING, RF_ACTION_NONE);
+    } else if (c->standing.rounds_done >= c->standing.last_round) {
         *out = enter(c, RF_FINISHED, RF_ACTION_FINISH);
     } else if (c->roster.present < needed_to_open(c)) {
         *out = enter(c, RF_GATHERING, RF_ACTION_NONE);
@@ -407,15 +411,20 @@ static rf_action close_round(rf_coordinator *c, uint64_t now_ms)
 
 /* ---- Events -------------------------------------------------------------- */
 
-/* Any event but a JOIN, LEAVE or REVOKE may be the one that finds a wait over.
- */
+static bool is_between_rounds(const rf_coordinator *c)
+{
+    rf_phase phase = c->standing.phase;
+    return phase == RF_GATHERING || phase == RF_PAUSING || phase == RF_SCORING;
+}
+
+/* Any event that does not just change who is present, or what is to come, may
+ * be the one that finds a wait over. */
 static rf_status stop_waiting(rf_action *out, rf_coordinator *c,
                               uint64_t now_ms, rf_error *err)
 {
-    rf_phase phase = c->standing.phase;
-    if (phase == RF_GATHERING || phase == RF_PAUSING)
+    if (is_between_rounds(c))
         return open_round(out, c, now_ms, err);
-    bool over = phase == RF_TRAINING &&
+    bool over = c->standing.phase == RF_TRAINING &&
                 (c->round.awaited == 0 || now_ms >= c->round.deadline_ms);
     *out = over ? close_round(c, now_ms) : RF_ACTION_NONE;
     return RF_OK;
@@ -474,6 +483,18 @@ static rf_status react(rf_action *out, rf_coordinator *c, const rf_event *event,
         rf_roster_revoke(&c->roster, event->member.name);
         *out = RF_ACTION_NONE;
         return RF_OK;
+    case RF_EVENT_AWAIT_SCORES:
+        c->awaits_scores = true;
+        *out = RF_ACTION_NONE;
+        return RF_OK;
+    case RF_EVENT_STOP:
+        c->standing.last_round =
+            is_between_rounds(c) ? c->standing.rounds_done : r->number;
+        *out = RF_ACTION_NONE;
+        return RF_OK;
+    case RF_EVENT_SCORED:
+        c->awaits_scores = false;
+        break;
     case RF_EVENT_TICK:
         break;
     }

@@ -11,6 +11,7 @@
  *                deadline                      ABANDON, and back to gathering
  *   folding      FOLDED                        COMMIT
  *   committing   COMMITTED                     as when gathering, or FINISH
+ *   scoring      SCORED                        the same
  */
 #ifndef RF_SERVER_COORDINATOR_H
 #define RF_SERVER_COORDINATOR_H
@@ -37,6 +38,7 @@ typedef enum {
     RF_TRAINING,
     RF_FOLDING,
     RF_COMMITTING,
+    RF_SCORING,
     RF_FINISHED
 } rf_phase;
 
@@ -75,6 +77,7 @@ typedef struct {
 typedef struct {
     rf_phase phase;
     uint64_t rounds_done;
+    uint64_t last_round;    /* that of the settings, unless it stops early */
     size_t present, needed; /* clients, and how many the next round waits for */
     uint64_t next_ms;       /* the next round starts no sooner */
 } rf_standing;
@@ -90,6 +93,9 @@ typedef enum {
     RF_EVENT_MALFORMED, /* an upload is refused, and may be sent again */
     RF_EVENT_FOLDED,
     RF_EVENT_COMMITTED,
+    RF_EVENT_AWAIT_SCORES, /* until SCORED, no round opens and no run ends */
+    RF_EVENT_SCORED,
+    RF_EVENT_STOP, /* no further round opens */
 } rf_event_kind;
 
 typedef struct {

@@ -13,6 +13,9 @@
     "evaluations.jsonl"                 /* a served run's, from its devices */
 #define RF_HOLDOUT_FILE "holdout.jsonl" /* the same, pooled for each round */
 
+/* Marks the line of RF_HOLDOUT_FILE by which its round is judged. */
+#define RF_KEY_CLOSED "closed"
+
 typedef struct {
     uint64_t round;
     size_t clients;    /* whose updates were accepted */

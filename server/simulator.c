@@ -151,6 +151,14 @@ static rf_status account_for_members(simulator *s, const rf_metrics *metrics,
     return RF_OK;
 }
 
+static rf_status heed_patience(simulator *s, rf_error *err)
+{
+    const rf_archive *archive = s->simulation->archive;
+    return archive && rf_archive_is_final(archive)
+               ? tell(s, (rf_event){.kind = RF_EVENT_STOP}, err)
+               : RF_OK;
+}
+
 static rf_status commit(simulator *s, rf_error *err)
 {
     const rf_simulation *sim = s->simulation;
@@ -170,8 +178,9 @@ static rf_status commit(simulator *s, rf_error *err)
                                   : rf_fail_nomem(err);
     json_decref(metrics.review);
     json_decref(metrics.scores);
-    return st == RF_OK ? tell(s, (rf_event){.kind = RF_EVENT_COMMITTED}, err)
-                       : st;
+    RF_TRY(st);
+    RF_TRY(heed_patience(s, err));
+    return tell(s, (rf_event){.kind = RF_EVENT_COMMITTED}, err);
 }
 
 static rf_status recall(const json_t *record, void *context, rf_error *err)
@@ -203,6 +212,7 @@ static rf_status run(simulator *s, rf_error *err)
         RF_TRY(enrol(s, c, err));
     if (sim->folder)
         RF_TRY(rf_journal_read(sim->folder, RF_METRICS_FILE, recall, s, err));
+    RF_TRY(heed_patience(s, err));
     RF_TRY(tell(s, (rf_event){.kind = RF_EVENT_TICK}, err));
     if (rf_coordinator_standing(s->coordinator)->present <
         sim->settings->clients)

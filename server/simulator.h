@@ -2,8 +2,8 @@
 #ifndef RF_SERVER_SIMULATOR_H
 #define RF_SERVER_SIMULATOR_H
 
+#include "server/archive.h"
 #include "server/engine.h"
-#include "server/metrics.h"
 
 /* A run stops after this many rounds in a row without a usable update. */
 #define RF_MAX_BARREN_ROUNDS 10
@@ -12,7 +12,8 @@ typedef struct {
     const rf_settings *settings;
     rf_engine *engine;
     uint64_t rounds_done;
-    const char *folder; /* which has their metrics; or NULL */
+    const char *folder;        /* which has their metrics; or NULL */
+    const rf_archive *archive; /* says when to stop early; or NULL */
 
     const rf_member *members; /* (settings->clients), with distinct names */
     rf_train_fn *train;

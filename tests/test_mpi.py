@@ -47,6 +47,16 @@ def test_two_and_three_ranks_give_the_bytes_of_one_process(tmp_path, data, flags
         assert untimed(run) == untimed(tmp_path / "1")
 
 
+def test_ranks_choose_and_stop_as_one_process_does(tmp_path, data):
+    flags = SMALL | TINY | {"data": data, "validation": 0.1, "best": "accuracy"}
+    flags |= {"patience": 1, "eval_every": 1, "rounds": 60}
+    one = refract("simulate", out=tmp_path / "1", **flags)
+    two = refract("simulate", under=mpirun(2), out=tmp_path / "2", **flags)
+    assert two["stopped_early"] and two["rounds"] == one["rounds"]
+    first, second = (tmp_path / x / "best.safetensors" for x in "12")
+    assert first.read_bytes() == second.read_bytes()
+
+
 def test_a_run_resumes_on_any_number_of_ranks(tmp_path, data):
     flags = SMALL | {"data": data, "schedule": "constant"}
     refract("simulate", out=tmp_path / "one", rounds=4, **flags)

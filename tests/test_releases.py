@@ -51,6 +51,8 @@ def test_a_run_resumes_to_the_model_that_its_release_made(old):
     for name in expected:
         np.testing.assert_allclose(made[name], expected[name], atol=1e-4)
     assert refract("report", run)["runs"] == 1
+    best = (run / "best.safetensors").read_bytes()
+    assert best == (run / "model.safetensors").read_bytes()
 
 
 def test_a_private_run_remembers_what_it_has_spent(old):

@@ -5,7 +5,6 @@ import shutil
 import numpy as np
 import pytest
 
-from tests.support.datasets import fashion, write_idx
 from tests.support.program import attempt, metrics_of, refract, refusal
 from tests.support.serving import (
     TINY,
@@ -69,27 +68,6 @@ def test_clients_that_no_owner_can_name_are_numbered(tmp_path, sites, flags):
     assert metrics_of(run)[0]["refusals"][0]["client"] == "client-0"
 
 
-def test_the_best_model_is_the_best_on_the_new_test_set(lab):
-    images, labels = fashion("t10k")
-
-    def write(name, classes):
-        write_idx(lab.folder / name, "train", images[:600], classes[:600])
-        return write_idx(lab.folder / name, "t10k", images[-400:], classes[-400:])
-
-    noisy = np.where(np.arange(len(labels)) % 5, 9 - labels, labels).astype(np.uint8)
-    before, after = write("before", labels), write("after", noisy)
-    server = lab.serve(test=before, clients=1, rounds=10, lr=0.05, **TINY)
-    all_end(lab.client(server, before, name="a"), server)
-    server = lab.resume(server, test=after, rounds=20)
-    saved = lab.folder / "saved.safetensors"
-    all_end(lab.client(server, after, name="a", save_model=saved), server)
-
-    old, new = (metrics_of(lab.run)[x]["test_accuracy"] for x in (9, 19))
-    assert old > new > 0.4
-    assert tensor_bytes(lab.run / "best.safetensors") == tensor_bytes(lab.run)
-    assert refract("eval", saved, data=after)["accuracy"] > 0.4
-
-
 @pytest.mark.parametrize("back_to", [4, 5])
 def test_the_advice_for_going_back_works(lab, data, back_to):
     flags = TINY | {"data": data, "clients": 2, "rounds": 6, "holdout": 0.1}
@@ -127,7 +105,7 @@ def test_devices_hear_the_end_again_after_going_back(lab):
 
 
 def test_a_killed_servers_best_model_outlives_going_back(lab, data):
-    flags = {"test": data, "clients": 1, "rounds": 2, "stay": True}
+    flags = {"data": data, "validation": 0.1, "clients": 1, "rounds": 2, "stay": True}
     server = lab.serve(**TINY | flags)
     all_end(lab.client(server, data))
     server.kill()

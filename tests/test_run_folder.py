@@ -17,7 +17,7 @@ def original(tmp_path_factory, data):
     refract("simulate", data=data, out=run, clients=2, rounds=2, **TINY)
     for name in "models", "spool":
         (run / name).mkdir()
-    for name in "best.safetensors", "models/round-1.safetensors", "init.safetensors":
+    for name in "models/round-1.safetensors", "init.safetensors":
         shutil.copy(run / "model.safetensors", run / name)
     (run / "evaluations.jsonl").touch()
     shutil.copytree(run, folder / "other")

@@ -208,7 +208,7 @@ def test_holdout_scores_are_shown_by_class_and_by_device(lab):
 
 def test_the_best_and_last_models_are_kept_and_devices_save_the_best(lab, data):
     flags = TINY | {"rounds": 8, "eval_every": 1, "recent_models": 2, "keep": 0.2}
-    server = lab.serve(data=data, guard=0, **flags)
+    server = lab.serve(data=data, validation=0.1, guard=0, **flags)
     saved = lab.folder / "saved.safetensors"
     client = lab.client(server, data, name="good", save_model=saved)
     (vandal,) = enrol(server, ["vandal"])
@@ -220,9 +220,7 @@ def test_the_best_and_last_models_are_kept_and_devices_save_the_best(lab, data):
     client.ends()
     finish(server, [vandal])
 
-    best = max(metrics_of(lab.run), key=lambda m: (m["test_accuracy"], m["round"]))[
-        "round"
-    ]
+    best = min(metrics_of(lab.run), key=lambda m: m["validation_loss"])["round"]
     kept = {n: lab.run / f"models/round-{n}.safetensors" for n in (best, 7, 8)}
     assert best <= 3 and set((lab.run / "models").iterdir()) == set(kept.values())
     assert tensor_bytes(kept[8]) == tensor_bytes(lab.run)

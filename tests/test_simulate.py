@@ -50,6 +50,7 @@ def test_a_run_leaves_its_model_options_and_metrics(tmp_path, data):
         "events.out.tfevents.0.refract",
         "report.html",
         "model.safetensors",
+        "best.safetensors",
         "optimizer-3.safetensors",
         "run.yaml",
         "metrics.jsonl",
@@ -238,7 +239,7 @@ def test_a_run_killed_again_and_again_ends_the_same(tmp_path, data, undisturbed)
     refract("simulate", tmp_path / "run.yaml", resume=True)
     assert model_bytes(tmp_path) == model_bytes(undisturbed)
     assert without_times(tmp_path) == without_times(undisturbed)
-    assert len(list(tmp_path.iterdir())) == 6
+    assert len(list(tmp_path.iterdir())) == 7
 
 
 def test_a_full_disk_gets_one_line_and_costs_no_round(tmp_path, data):

@@ -132,17 +132,25 @@ static void test_a_folder_takes_one_writer_at_a_time(void **state)
 }
 
 /* Rounds 2, 4 and 6 are scored. */
-static const double accuracies[] = {[2] = 0.8, [4] = 0.7, [6] = 0.9};
+static const double losses[] = {[2] = 0.5, [4] = 0.7, [6] = 0.4};
 
+static const rf_settings every_second = {.rounds = 9, .eval_every = 2};
+static const rf_criterion by_loss = {RF_VALIDATION_SET, "loss", .lowest = true};
+
+/* The test set would choose the other way round. */
 static rf_status commit_and_archive(rf_store *store, rf_archive *archive,
-                                    uint64_t round)
+                                    uint64_t round, double loss)
 {
     rf_model *model = model_of(round);
+    bool scored = rf_settings_scores(archive->settings, round);
     rf_metrics metrics = {.round = round,
-                          .test = {1, accuracies[round], round % 2 == 0}};
+                          .validation = {loss, NAN, scored},
+                          .test = {1 - loss, NAN, scored}};
+    json_t *record = rf_metrics_json(&metrics);
     rf_status st = rf_store_commit(store, model, &metrics, &err);
     if (st == RF_OK)
-        st = rf_archive_add(archive, &metrics, &err);
+        st = rf_archive_add(archive, record, &err);
+    json_decref(record);
     rf_model_destroy(model);
     return st;
 }
@@ -158,56 +166,39 @@ static uint64_t round_in(const char *folder, const char *file)
     return round;
 }
 
-static rf_status score_by_table(rf_metrics *metrics, const char *checkpoint,
-                                void *table, rf_error *error)
-{
-    uint64_t round =
-        round_in(rf_path_parent(checkpoint).text, rf_path_name(checkpoint));
-    CHECK(round == metrics->round);
-    metrics->test = (rf_evaluation){1, ((const double *)table)[round], 1};
-    return RF_OK;
-}
-
-static rf_status open_archive(rf_archive *archive, uint64_t round,
-                              const double *table)
-{
-    return rf_archive_open(archive, round, score_by_table, (void *)table, &err);
-}
-
 static void check_archive_after_restart(rf_store *store, rf_archive archive)
 {
     rf_model *model;
     uint64_t round;
     CHECK_OK(rf_store_load(&model, &round, store, &err));
-    CHECK_OK(open_archive(&archive, round, accuracies));
+    CHECK_OK(rf_archive_open(&archive, round, &err));
     rf_model_destroy(model);
     uint64_t best = round == 6 ? 6 : 2;
     CHECK((round == 5 || round == 6) && archive.highlights.best == best &&
-          archive.highlights.evaluated == round / 2 * 2);
+          (!archive.recent || archive.highlights.evaluated == round / 2 * 2));
     CHECK(round_in(archive.folder, RF_BEST_FILE) == best);
     for (uint64_t kept = 1; kept <= 6; kept++) {
         rf_path path;
         CHECK_OK(rf_archive_path(&path, &archive, kept, &err));
         CHECK(rf_path_exists(path.text) ==
-              (kept == best || kept == round || kept == round - 1));
+              (archive.recent &&
+               (kept == best || kept == round || kept == round - 1)));
     }
 }
 
-static void
-test_the_best_and_the_last_models_outlive_a_failure_at_any_write(void **state)
+static void fail_each_write_of_a_round(size_t recent)
 {
     bool struck = true;
     for (long nth = 1; struck; nth++) {
-        rf_decimal name = rf_decimal_of((double)-nth);
+        rf_decimal name = rf_decimal_of((double)-nth - (double)recent / 10);
         rf_path folder = scratch_path(name.text);
         rf_store *store = store_after(name.text, 0);
-        rf_archive archive = {folder.text,
-                              &(rf_settings){.rounds = 9, .eval_every = 2}, 2};
-        CHECK_OK(open_archive(&archive, 0, accuracies));
+        rf_archive archive = {folder.text, &every_second, &by_loss, recent};
+        CHECK_OK(rf_archive_open(&archive, 0, &err));
         for (uint64_t round = 1; round <= 5; round++)
-            CHECK_OK(commit_and_archive(store, &archive, round));
+            CHECK_OK(commit_and_archive(store, &archive, round, losses[round]));
         fault_arm(FAULT_DISK, nth);
-        rf_status st = commit_and_archive(store, &archive, 6);
+        rf_status st = commit_and_archive(store, &archive, 6, losses[6]);
         struck = fault_disarm();
         CHECK(struck == (st != RF_OK));
         CHECK(round_in(folder.text, RF_BEST_FILE) == 2 ||
@@ -217,39 +208,53 @@ test_the_best_and_the_last_models_outlive_a_failure_at_any_write(void **state)
     }
 }
 
-static void test_the_best_is_chosen_again_on_other_examples(void **state)
+static void
+test_the_best_and_the_last_models_outlive_a_failure_at_any_write(void **state)
 {
-    rf_path folder = scratch_path("again");
-    rf_store *store = store_after("again", 0);
-    rf_archive archive = {folder.text,
-                          &(rf_settings){.rounds = 9, .eval_every = 2}, 1};
-    CHECK_OK(open_archive(&archive, 0, accuracies));
-    for (uint64_t round = 1; round <= 5; round++)
-        CHECK_OK(commit_and_archive(store, &archive, round));
-    CHECK(round_in(folder.text, RF_BEST_FILE) == 2);
-    for (int restart = 0; restart < 2; restart++) {
-        CHECK_OK(open_archive(&archive, 5, (double[]){[2] = 0.2, [4] = 0.3}));
-        CHECK(round_in(folder.text, RF_BEST_FILE) == 4 &&
-              archive.highlights.score.accuracy == 0.3);
+    fail_each_write_of_a_round(2);
+    fail_each_write_of_a_round(0);
+}
+
+/* Round 5 differs from round 3 only in digits that the log does not keep. */
+static void test_a_tie_is_best_but_no_better_across_restarts(void **state)
+{
+    static const struct {
+        double loss;
+        uint64_t best;
+        size_t stale;
+    } rounds[] = {{NAN, 1, 0},        {70, 2, 0},  {40, 3, 0}, {55, 3, 1},
+                  {40 + 1e-12, 5, 2}, {NAN, 5, 3}, {39, 7, 0}};
+    rf_path folder = scratch_path("ties");
+    rf_store *store = store_after("ties", 0);
+    rf_archive archive = {folder.text, &(rf_settings){.eval_every = 1},
+                          &by_loss};
+    CHECK_OK(rf_archive_open(&archive, 0, &err));
+    for (size_t i = 0; i < RF_COUNT(rounds); i++) {
+        CHECK_OK(commit_and_archive(store, &archive, i + 1, rounds[i].loss));
+        rf_archive restarted = archive;
+        CHECK_OK(rf_archive_open(&restarted, i + 1, &err));
+        CHECK(round_in(folder.text, RF_BEST_FILE) == rounds[i].best);
+        CHECK(archive.highlights.best == rounds[i].best &&
+              restarted.highlights.best == rounds[i].best);
+        CHECK(archive.highlights.choice.stale == rounds[i].stale &&
+              restarted.highlights.choice.stale == rounds[i].stale);
     }
     rf_store_close(store);
 }
 
-static void test_without_an_accuracy_the_least_loss_is_best(void **state)
+static void
+test_a_best_model_that_is_lost_gives_way_to_one_that_is_kept(void **state)
 {
-    static const double losses[] = {0, NAN, 70, 40, 55};
-    rf_path folder = scratch_path("losses");
-    rf_store *store = store_after("losses", 0);
-    rf_archive archive = {folder.text, &(rf_settings){.rounds = 4}, 1};
-    CHECK_OK(open_archive(&archive, 0, NULL));
-    for (uint64_t round = 1; round <= 4; round++) {
-        rf_model *model = model_of(round);
-        rf_metrics metrics = {.round = round, .test = {losses[round], NAN, 9}};
-        CHECK_OK(rf_store_commit(store, model, &metrics, &err));
-        CHECK_OK(rf_archive_add(&archive, &metrics, &err));
-        rf_model_destroy(model);
-    }
-    CHECK(round_in(folder.text, RF_BEST_FILE) == 3);
+    rf_path folder = scratch_path("lost");
+    rf_store *store = store_after("lost", 0);
+    rf_archive archive = {folder.text, &every_second, &by_loss};
+    CHECK_OK(rf_archive_open(&archive, 0, &err));
+    for (uint64_t round = 1; round <= 4; round++)
+        CHECK_OK(commit_and_archive(store, &archive, round, losses[round]));
+    put_file("lost/" RF_BEST_FILE, "torn", 4);
+    CHECK_OK(rf_archive_open(&archive, 4, &err));
+    CHECK(round_in(folder.text, RF_BEST_FILE) == 4 &&
+          archive.highlights.choice.stale == 1);
     rf_store_close(store);
 }
 
@@ -262,8 +267,9 @@ int main(int argc, char **argv)
         cmocka_unit_test(test_a_folder_takes_one_writer_at_a_time),
         cmocka_unit_test(
             test_the_best_and_the_last_models_outlive_a_failure_at_any_write),
-        cmocka_unit_test(test_the_best_is_chosen_again_on_other_examples),
-        cmocka_unit_test(test_without_an_accuracy_the_least_loss_is_best),
+        cmocka_unit_test(test_a_tie_is_best_but_no_better_across_restarts),
+        cmocka_unit_test(
+            test_a_best_model_that_is_lost_gives_way_to_one_that_is_kept),
     };
     return test_main(tests, RF_COUNT(tests), argc, argv);
 }

@@ -27,7 +27,7 @@ static state state_of(const rf_hub *hub, const rf_device *device)
 {
     if (device->revoked)
         return REVOKED;
-    if (device->left_after >= hub->service->settings->rounds)
+    if (device->left_after >= hub->standing->last_round)
         return FINISHED;
     if (hub->presences[device->id].absent)
         return ABSENT;

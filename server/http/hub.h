@@ -74,6 +74,18 @@ typedef struct {
     uint64_t ended_ms;
 } rf_report_job;
 
+/* The wait for devices' scores of the evaluated round; see tally.c. */
+typedef struct {
+    enum { RF_TALLY_CLOSED, RF_TALLY_OPEN, RF_TALLY_CLOSING } state;
+    uint64_t opened_ms, heard_ms;
+    size_t scores; /* that have come */
+
+    /* While it is closing. */
+    json_t *record;
+    rf_chore chore;
+    rf_highlights outcome;
+} rf_tally;
+
 typedef struct rf_cut rf_cut;
 typedef struct rf_last_draw rf_last_draw;
 
@@ -92,6 +104,8 @@ typedef struct {
     size_t presence_count, joining;
     rf_journal *scores;
     rf_pooled_round pooled[RF_POOLED_ROUNDS];
+    rf_tally tally;
+    json_t *recalled; /* an earlier process's pool of the evaluated round */
     uint64_t pooled_before;  /* the last round that an earlier process saved */
     uint64_t reported_round; /* whose scores were last logged */
     rf_report_job report;
@@ -121,8 +135,8 @@ typedef struct {
     bool warned[RF_KEEP_ALL + 1]; /* of a class of one */
     bool warned_of_examples;
 
-    rf_archive archive;       /* `compute`'s */
-    rf_highlights highlights; /* the loop's copy */
+    /* The archive is `compute`'s, so each chore leaves a copy for the loop. */
+    rf_highlights highlights, after_commit;
     rf_cut *cuts;
 
     rf_metrics last;    /* of the last round that this process committed */
@@ -291,6 +305,12 @@ void rf_scores_take(rf_hub *hub, const rf_device *device, rf_device_score score,
 void rf_scores_publish(rf_hub *hub);
 void rf_scores_save(rf_hub *hub);
 
+/* The evaluated round's line for that file, which the caller is to append; or
+ * NULL without memory. Any thread may append one, which takes it over. */
+json_t *rf_scores_take_pooled(rf_hub *hub);
+rf_status rf_scores_append(const rf_hub *hub, json_t *record, bool durable,
+                           rf_error *err);
+
 /* A class's scores of the latest round that any of it has evaluated, by
  * examples. The accuracy is of those that have one, or else NaN. */
 typedef struct {
@@ -306,5 +326,20 @@ void rf_scores_report(rf_hub *hub);
 
 /* Starts that job, if it is due and has not just run. */
 void rf_scores_refresh_report(rf_hub *hub);
+
+/* ---- tally.c ------------------------------------------------------------- */
+
+/* Stops the run if they show that its patience is at an end. */
+void rf_hub_take_highlights(rf_hub *hub, const rf_highlights *highlights);
+
+/* Opens it if the evaluated round is still to be judged. The second is for a
+ * server that starts, before it reads the files of scores. */
+void rf_tally_open(rf_hub *hub);
+rf_status rf_tally_recover(rf_hub *hub, rf_error *err);
+
+/* Closes it if it is open. The second does so only if the time has come, with
+ * `owed` the number of present devices that have yet to score. */
+void rf_tally_close(rf_hub *hub);
+void rf_tally_advance(rf_hub *hub, size_t owed);
 
 #endif

@@ -61,7 +61,7 @@ static rf_status make_cut(void *context, rf_error *err)
     rf_cut *cut = context;
     rf_path path;
     rf_model *model;
-    RF_TRY(rf_archive_path(&path, &cut->hub->archive, cut->round, err));
+    RF_TRY(rf_archive_path(&path, cut->hub->service->archive, cut->round, err));
     RF_TRY(rf_checkpoint_open(&model, path.text, err));
     rf_status st =
         cut->keep < RF_KEEP_ALL ? truncate_model(&model, cut, err) : RF_OK;
@@ -176,7 +176,13 @@ bool rf_model_offer(rf_hub *hub, const rf_device *device)
     rf_request *request = presence->fetch.request;
     uint64_t round =
         presence->fetch_round ? presence->fetch_round : hub->highlights.best;
-    const rf_cut *cut;
+    /* A device that has heard of the end takes the model for the final one. */
+    bool undecided = !presence->fetch_round &&
+                     hub->standing->phase == RF_FINISHED &&
+                     hub->tally.state != RF_TALLY_CLOSED;
+    rf_keep keep =
+        rf_settings_deployed(hub->service->settings, device->claim.keep);
+    const rf_cut *cut = NULL;
     hub->needed_ms = hub->now_ms;
     if (device->revoked)
         rf_refuse_revoked(request, device);
@@ -187,16 +193,15 @@ bool rf_model_offer(rf_hub *hub, const rf_device *device)
         rf_request_refuse(request, 410,
                           "round %" PRIu64 " is not the one being evaluated",
                           round);
-    else if (!(cut = cut_for(hub, round,
-                             rf_settings_deployed(hub->service->settings,
-                                                  device->claim.keep))) ||
-             cut->state == FAILED)
+    else if (!undecided &&
+             (!(cut = cut_for(hub, round, keep)) || cut->state == FAILED))
         rf_request_refuse(request, 500,
                           "the server cannot cut the model; its log says why");
-    else if (cut->state == READY)
+    else if (cut && cut->state == READY)
         send_cut(request, cut, device->id);
     else if (hub->now_ms >= presence->fetch.until_ms)
-        rf_request_refuse(request, 503, "the model is still being cut");
+        rf_request_refuse(request, 503, "the model is still being %s",
+                          undecided ? "chosen" : "cut");
     else
         return false;
     presence->fetch.request = NULL;

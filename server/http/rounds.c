@@ -97,8 +97,8 @@ static rf_status commit(void *context, rf_error *err)
     RF_TRY(rf_hub_record_names(hub, err));
     RF_TRY(s->observer.commit(s->observer.context, &hub->metrics, err));
     rf_spool_empty(&hub->spool);
-    RF_TRY(rf_rounds_open_model(hub, err));
-    return rf_archive_add(&hub->archive, &hub->metrics, err);
+    hub->after_commit = s->archive->highlights;
+    return rf_rounds_open_model(hub, err);
 }
 
 /* ---- On the loop --------------------------------------------------------- */
@@ -210,9 +210,12 @@ static void folded(void *context, rf_status st, const rf_error *why)
     rf_hub_check(hub, st, why);
     rf_hub_tell(hub,
                 (rf_event){.kind = RF_EVENT_FOLDED, .verdicts = hub->verdicts});
-    if (hub->status == RF_OK)
-        rf_observer_review(&hub->service->observer, hub->round,
-                           LOGGED_AT_CLOSE | 1U << RF_DECLINED);
+    if (hub->status != RF_OK)
+        return;
+    rf_observer_review(&hub->service->observer, hub->round,
+                       LOGGED_AT_CLOSE | 1U << RF_DECLINED);
+    if (rf_settings_scores(hub->service->settings, hub->round->number))
+        rf_tally_close(hub); /* while its model is still kept */
 }
 
 /* Keeps each device's latest refusal, for the status. */
@@ -262,9 +265,12 @@ static void committed(void *context, rf_status st, const rf_error *why)
     rf_hub_check(hub, st, why);
     if (hub->status != RF_OK)
         return;
-    if (hub->archive.highlights.evaluated != hub->highlights.evaluated)
+    bool evaluated = hub->after_commit.evaluated != hub->highlights.evaluated;
+    if (evaluated)
         rf_scores_report(hub);
-    hub->highlights = hub->archive.highlights;
+    rf_hub_take_highlights(hub, &hub->after_commit);
+    if (evaluated)
+        rf_tally_open(hub);
     json_decref(hub->last.review);
     json_decref(hub->last.scores);
     hub->last = hub->metrics;
@@ -273,7 +279,6 @@ static void committed(void *context, rf_status st, const rf_error *why)
     rf_error err;
     rf_hub_check(hub, note_progress(hub, &err), &err);
     hub->needed_ms = hub->now_ms;
-    hub->rescan = true;
     rf_cuts_prune(hub, false);
     rf_hub_tell(hub, (rf_event){.kind = RF_EVENT_COMMITTED});
 }
@@ -333,7 +338,7 @@ static rf_status restore(rf_hub *hub, rf_saved_round *saved, rf_error *err)
     /* Members that have been charged for must not be the next model's too. */
     if (!hub->spool.plan || round->number <= hub->standing->rounds_done ||
         round->number <= hub->service->rounds_charged ||
-        round->number > hub->service->settings->rounds) {
+        round->number > hub->standing->last_round) {
         rf_spool_empty(&hub->spool);
         return RF_OK;
     }

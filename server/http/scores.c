@@ -41,20 +41,43 @@ static void publish(rf_hub *hub, rf_pooled_round *p)
     json_decref(record);
 }
 
+rf_status rf_scores_append(const rf_hub *hub, json_t *record, bool durable,
+                           rf_error *err)
+{
+    rf_journal *file = NULL;
+    rf_status st =
+        rf_journal_open(&file, hub->service->folder, RF_HOLDOUT_FILE,
+                        rf_settings_private(hub->service->settings), err);
+    if (st == RF_OK)
+        st = rf_journal_append(file, record, durable, err);
+    else
+        json_decref(record);
+    rf_journal_close(file);
+    return st;
+}
+
 static void save(rf_hub *hub, rf_pooled_round *p)
 {
     publish(hub, p);
     if (!p->unsaved)
         return;
     p->unsaved = false;
-    rf_journal *file = NULL;
     rf_error err;
-    if (rf_journal_open(&file, hub->service->folder, RF_HOLDOUT_FILE,
-                        rf_settings_private(hub->service->settings),
-                        &err) != RF_OK ||
-        rf_journal_append(file, record_of(p), false, &err) != RF_OK)
+    if (rf_scores_append(hub, record_of(p), false, &err) != RF_OK)
         RF_LOG(hub, WARNING, "%s", err.message);
-    rf_journal_close(file);
+}
+
+json_t *rf_scores_take_pooled(rf_hub *hub)
+{
+    json_int_t round = (json_int_t)hub->highlights.evaluated;
+    rf_pooled_round *newest = &hub->pooled[RF_POOLED_ROUNDS - 1];
+    if (newest->holdout && newest->round == hub->highlights.evaluated) {
+        newest->unsaved = false;
+        return record_of(newest);
+    }
+    return rf_json_integer_at(hub->recalled, "round") == round
+               ? json_deep_copy(hub->recalled)
+               : json_pack("{sI}", "round", round);
 }
 
 void rf_scores_publish(rf_hub *hub)
@@ -140,6 +163,10 @@ static rf_status recall_pool(const json_t *record, void *context, rf_error *err)
     uint64_t round = (uint64_t)rf_json_integer_at(record, "round");
     if (round > hub->pooled_before)
         hub->pooled_before = round;
+    if (round == hub->highlights.evaluated) {
+        json_decref(hub->recalled);
+        hub->recalled = json_incref((json_t *)record);
+    }
     return RF_OK;
 }
 
@@ -157,6 +184,7 @@ void rf_scores_close(rf_hub *hub)
     rf_scores_save(hub);
     for (size_t i = 0; i < RF_POOLED_ROUNDS; i++)
         rf_holdout_destroy(hub->pooled[i].holdout);
+    json_decref(hub->recalled);
     rf_journal_close(hub->scores);
 }
 
@@ -186,7 +214,8 @@ void rf_scores_take(rf_hub *hub, const rf_device *device, rf_device_score score,
     if (score.report.examples == 0)
         score.report = (rf_report){0, NAN, 0};
     *own = score;
-    hub->needed_ms = hub->now_ms;
+    hub->needed_ms = hub->tally.heard_ms = hub->now_ms;
+    hub->tally.scores += score.round == hub->highlights.evaluated;
     hub->report.due = true;
 
     json_t *record = json_pack(

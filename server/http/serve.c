@@ -47,10 +47,7 @@ static rf_status open_hub(rf_hub *hub, rf_error *err)
     hub->round = rf_coordinator_round(hub->coordinator);
     hub->standing = rf_coordinator_standing(hub->coordinator);
 
-    hub->archive = (rf_archive){s->folder, s->settings, s->recent_models};
-    RF_TRY(rf_archive_open(&hub->archive, s->rounds_done, s->score,
-                           s->observer.context, err));
-    hub->highlights = hub->archive.highlights;
+    rf_hub_take_highlights(hub, &s->archive->highlights);
 
     RF_TRY(rf_rounds_open_model(hub, err));
     RF_TRY(rf_spool_open(&hub->spool, s->folder, hub->committed,
@@ -60,6 +57,7 @@ static rf_status open_hub(rf_hub *hub, rf_error *err)
     RF_TRY(forget_later_rounds(hub, err));
     RF_TRY(rf_folder_sync(s->folder, err));
     hub->now_ms = rf_clock_ms();
+    RF_TRY(rf_tally_recover(hub, err));
     RF_TRY(rf_rounds_recover(hub, err));
     RF_TRY(rf_scores_open(hub, err));
     RF_TRY(rf_history_read(&hub->history, s->folder, err));
@@ -84,9 +82,6 @@ static void close_hub(rf_hub *hub)
 {
     rf_worker_destroy(hub->disk);
     rf_worker_destroy(hub->compute);
-    rf_error err;
-    if (hub->http && rf_archive_detach(&hub->archive, &err) != RF_OK)
-        RF_LOG(hub, WARNING, "%s", err.message);
     rf_http_server_destroy(hub->http);
     rf_cuts_prune(hub, true);
     rf_plan_destroy(hub->spool.plan);
@@ -128,10 +123,11 @@ static size_t scan_devices(rf_hub *hub)
             answers += rf_model_offer(hub, device);
         if (device->revoked || presence->absent)
             continue;
-        unheard += device->left_after < hub->service->settings->rounds;
+        unheard += device->left_after < hub->standing->last_round;
         scores_owed += rf_scores_owed(hub, device);
     }
     hub->rescan = answers >= ANSWERS_PER_SCAN;
+    rf_tally_advance(hub, scores_owed);
     if (scores_owed == 0) {
         rf_scores_save(hub);
         rf_scores_report(hub);
@@ -191,7 +187,7 @@ static rf_status look_around(rf_hub *hub, rhythm *r, rf_error *err)
                                            hub->standing->needed, err)
                             : RF_OK;
 
-    r->over = !s->stay &&
+    r->over = !s->stay && hub->tally.state == RF_TALLY_CLOSED &&
               (unheard == 0 || hub->now_ms - hub->needed_ms >= s->grace_ms);
     if (!r->over)
         return RF_OK;
@@ -202,9 +198,9 @@ static rf_status look_around(rf_hub *hub, rhythm *r, rf_error *err)
                "serve --resume "
                "--stay` serves them",
                unheard);
-    return s->rounds_done < s->settings->rounds || unheard
-               ? rf_registry_leave(hub->registry, NULL, s->settings->rounds,
-                                   err)
+    uint64_t last = hub->standing->last_round;
+    return s->rounds_done < last || unheard
+               ? rf_registry_leave(hub->registry, NULL, last, err)
                : RF_OK;
 }
 

@@ -38,7 +38,10 @@ typedef struct {
     bool describes_itself; /* the model's metadata hold its architecture */
     const rf_access *access;
     rf_limits limits;
-    size_t recent_models;
+
+    /* Open, with models/. The observer's `commit` adds each round to it. */
+    rf_archive *archive;
+    bool waits_for_scores; /* of devices, if they choose the best model */
 
     uint64_t grace_ms; /* for devices to hear that the run is over */
     bool stay;         /* serve the model from then on, until cancelled */
@@ -46,9 +49,8 @@ typedef struct {
     /* `commit` runs on a thread of its own, and `log` on either. */
     rf_observer observer;
 
-    /* With the observer's context. The first is called before any round, and
-     * the second on the thread of `commit`, once devices have sent scores. */
-    rf_score_fn *score;
+    /* With the observer's context, on the thread of `commit`, once devices
+     * have sent scores. */
     void (*report)(void *context);
 
     /* If set, it is asked a few times a second, and a failure ends the run.

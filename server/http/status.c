@@ -26,6 +26,15 @@ rf_activity rf_hub_activity(const rf_hub *hub)
         snprintf(a.text, sizeof a.text,
                  "waiting for updates: %zu of %zu clients have answered",
                  round->count - round->awaited, round->count);
+    else if (s->phase == RF_SCORING)
+        snprintf(a.text, sizeof a.text,
+                 "waiting for scores of round %" PRIu64 ": %zu have come",
+                 hub->highlights.evaluated, hub->tally.scores);
+    else if (s->phase == RF_FINISHED &&
+             s->last_round < hub->service->settings->rounds)
+        snprintf(a.text, sizeof a.text,
+                 "finished early: round %" PRIu64 " is the best",
+                 hub->highlights.best);
     else
         snprintf(a.text, sizeof a.text, "%s", rf_phase_names[s->phase]);
     return a;
@@ -87,7 +96,8 @@ static double seconds_left(const rf_hub *hub)
     const rf_settings *settings = hub->service->settings;
     if (s->phase == RF_FINISHED)
         return 0;
-    if (s->phase == RF_GATHERING || hub->round_ms == 0)
+    if (s->phase == RF_GATHERING || s->phase == RF_SCORING ||
+        hub->round_ms == 0)
         return NAN;
     double now_ms = (double)hub->now_ms,
            began_ms =

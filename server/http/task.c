@@ -76,7 +76,7 @@ static void take_decline(rf_hub *hub, const rf_device *device,
 
 static void take_goodbye(rf_hub *hub, const rf_device *device)
 {
-    uint64_t rounds = hub->service->settings->rounds;
+    uint64_t rounds = hub->standing->last_round;
     rf_error err;
     if (hub->standing->phase != RF_FINISHED || device->left_after >= rounds)
         return;
