@@ -225,3 +225,28 @@ def test_an_array_that_a_callback_keeps_outlives_its_task(simulate):
 
     simulate(train=train)
     assert kept and all(np.array_equal(array, copied) for array, copied in kept)
+
+
+@pytest.mark.parametrize(("best", "chosen"), [("dice", 2), ("min:holdout_dice", 3)])
+def test_a_score_of_the_clients_own_chooses_and_stops(simulate, best, chosen):
+    def evaluate_client(task, client):
+        assert task.holdout == 0.1
+        dice = {1: 0.5, 2: 0.9, 3: 0.1}.get(task.round, 0.6)
+        return refract.Report(10, 1 / task.round, scores={"dice": dice})
+
+    flags = {"evaluate_client": evaluate_client, "rounds": 9, "eval_every": 1}
+    run = simulate(best=best, patience=2, **flags)
+    assert (run.best_round, len(run.metrics)) == (chosen, chosen + 2)
+    short = simulate("short", rounds=chosen)
+    assert tensor_bytes(run.best) == tensor_bytes(short.model)
+    with pytest.raises(refract.InputError, match="has no holdout_dise"):
+        simulate("misspelt", best="dise", **flags)
+
+
+def test_evaluate_is_the_test_set_and_never_chooses(simulate):
+    def evaluate(task):
+        return refract.Report(10, task.round)
+
+    assert simulate(evaluate=evaluate, eval_every=1).best_round == 2
+    with pytest.raises(refract.InputError, match="need evaluate_client"):
+        simulate("patient", evaluate=evaluate, patience=1)

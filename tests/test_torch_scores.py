@@ -163,3 +163,22 @@ def test_a_device_scores_a_regression_without_an_accuracy(lab, tmp_path):
     server.ends()
     score = json.loads((lab.run / "evaluations.jsonl").read_text())
     assert score["loss"] > 0 and score.get("accuracy") is None
+
+
+def test_the_module_is_left_with_the_best_model(tmp_path):
+    model, datasets = mlp(), [blobs(60), blobs(60)]
+    calls = iter(range(100))
+
+    def evaluate(module, local):
+        return Report(5, 1.0, scores={"error": next(calls)})
+
+    options = {"best": "min:error", "patience": 2, "rounds": 9, "eval_every": 1}
+    run = simulate(model, datasets, out=tmp_path, evaluate=evaluate, **options)
+    assert (run.best_round, len(run.metrics)) == (1, 3)
+    best, last = (refract.torch.load(mlp(), x) for x in (run.best, run.model))
+    assert torch.equal(model[0].weight, best[0].weight)
+    assert not torch.equal(model[0].weight, last[0].weight)
+
+    resumed = mlp()
+    simulate(resumed, datasets, out=tmp_path, evaluate=evaluate, resume=True, rounds=9)
+    assert torch.equal(resumed[0].weight, best[0].weight)

@@ -3,7 +3,8 @@
 import ctypes
 import json
 import os
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,18 +20,44 @@ NO_EVALUATE_CLIENT = (
     "with train, holdout needs evaluate_client, which scores a client's "
     "held-out examples"
 )
+NOTHING_CHOOSES = (
+    "with train, best and patience need evaluate_client, which scores a client's "
+    "held-out examples; evaluate is the test set, which never chooses a model"
+)
 
 
 @dataclass(frozen=True)
 class Run:
-    """A finished run: its folder, its checkpoint, and the lines of metrics.jsonl."""
+    """A finished run: its folder, its last model, and the lines of metrics.jsonl."""
 
     out: Path
     model: Path
     metrics: list[dict[str, Any]]
 
+    @property
+    def best(self) -> Path:
+        """The best model, or the last if no scores choose one."""
+        return self.out / "best.safetensors"
+
+    @property
+    def best_round(self) -> int:
+        """That model's round, whose scores are `metrics[best_round - 1]`."""
+        with self.best.open("rb") as file:
+            header = file.read(int.from_bytes(file.read(8), "little"))
+        return int(json.loads(header)["__metadata__"]["refract.round"])
+
     def __repr__(self) -> str:
         return f"<Run of {len(self.metrics)} rounds in {str(self.out)!r}>"
+
+
+def asks_for_best(options: Mapping[str, object]) -> bool:
+    return bool(options.get("patience")) or options.get("best") not in (None, "auto")
+
+
+def asked_for_best(run: Run) -> bool:
+    """By its run.yaml, which also has the options that a resume left out."""
+    stored = (run.out / "run.yaml").read_bytes()
+    return bool(re.search(rb"(?m)^(best: (?!auto$)|patience: (?!0$))", stored))
 
 
 def simulate(
@@ -50,7 +77,8 @@ def simulate(
     and `train(task, client_index)` changes each task's tensors in place.
     `evaluate(task)` scores a copy of the whole model, in place of a test set.
     With `holdout`, `evaluate_client(task, client_index)` scores a client's own
-    cut of the model on the examples that `train` leaves out.
+    cut of the model on the examples that `train` leaves out. `best` and
+    `patience` go by those scores, or by `validation`, and never by `evaluate`.
     Callbacks run one at a time, on the calling thread.
     """
     callbacks = {
@@ -63,8 +91,14 @@ def simulate(
             raise TypeError(f"{name} must be callable, not {type(callback).__name__}")
     if evaluate_client and not train:
         raise InputError("evaluate_client goes with train")
-    if train and options.get("holdout") and not evaluate_client:
+    if (
+        train
+        and options.get("holdout") not in (None, 0, "auto")
+        and not evaluate_client
+    ):
         raise InputError(NO_EVALUATE_CLIENT)
+    if train and asks_for_best(options) and not evaluate_client:
+        raise InputError(NOTHING_CHOOSES)
     folder = Path(out).absolute() if out else out  # a callback may change folder
     in_file = init is None or isinstance(init, str | os.PathLike)
     command = Command(

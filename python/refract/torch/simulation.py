@@ -9,6 +9,7 @@ from typing import Any
 from torch import nn
 
 import refract
+from refract._simulate import asked_for_best, asks_for_best
 from refract._task import zero_copy
 from refract.torch import checkpoint, data, resume, skeleton
 from refract.torch.data import Collate, Data
@@ -46,6 +47,7 @@ def simulate(
 ) -> "refract.Run":
     """Trains `model` with one client for each dataset, and leaves the result in it.
 
+    That is the last round's model, or with `best` or `patience` the best one.
     `init` is a run or a checkpoint to load into the model before a new run.
     `device` is PyTorch's, and `server_device` the run's `--device`. `options` are
     those of `refract.simulate`, such as `rounds`, `keep`, `strategy` and `resume`.
@@ -91,7 +93,7 @@ def simulate(
         options["evaluate"] = zero_copy(
             lambda task: trainer.evaluate(task, test, held_out=False)
         )
-    if options.get("holdout") or begun:  # run.yaml may have one
+    if options.get("holdout") or asks_for_best(options) or begun:  # as run.yaml may
         options["evaluate_client"] = zero_copy(
             lambda task, client: trainer.evaluate(task, datasets[client], held_out=True)
         )
@@ -103,7 +105,7 @@ def simulate(
         quiet=quiet,
         **options,
     )
-    checkpoint.load(model, out)
+    checkpoint.load(model, run.best if asked_for_best(run) else out)
     return run
 
 
