@@ -14,7 +14,16 @@ typedef enum {
 
     /* RF_DELTA, of a model that rf_aggregate_truncate has cut. */
     RF_TRUNCATED,
+
+    /* RF_TRUNCATED, of one update for each class: the mean of its members'
+     * factors. They must all hold the leading terms. */
+    RF_CLASS_MEANS,
 } rf_rule;
+
+static inline bool rf_rule_truncates(rf_rule rule)
+{
+    return rule == RF_TRUNCATED || rule == RF_CLASS_MEANS;
+}
 
 extern const char *const rf_rule_names[]; /* ends with NULL */
 
@@ -59,16 +68,24 @@ bool rf_aggregate_shares(double *shares, const rf_plan *plan,
                          const double *examples, double capacity_weight);
 
 /* Changes the layers in place, on the host and in the back end. A client whose
- * share is 0 is never read. Under RF_DELTA the shares need not sum to 1. After
- * a failure the values are undefined. */
+ * share is 0 is never read. Under RF_DELTA, and the rules that build on it, the
+ * shares need not sum to 1. After a failure the values are undefined. */
 rf_status rf_aggregate_fold(const rf_aggregation *a, rf_rule rule,
                             const double *shares, rf_error *err);
 
-/* Replaces each layer that has terms in the plan with the sum of those, on the
- * host and in the back end. A term shrinks by `fade` times the share of the
- * clients that do not hold it. */
+/* A term shrinks by `rate` times the share of the clients that lack it. */
+typedef struct {
+    double rate;
+
+    /* What the plan's terms leave of a layer is not dropped, but fades like a
+     * term that just the clients of whole layers hold. */
+    bool keeps_tail;
+} rf_fade;
+
+/* Replaces each layer that has terms in the plan with the sum of those, faded,
+ * on the host and in the back end. */
 rf_status rf_aggregate_truncate(const rf_aggregation *a, const double *shares,
-                                double fade, rf_error *err);
+                                rf_fade fade, rf_error *err);
 
 /* Under RF_FACTORS, clients of whole layers cannot mix with sharded ones. */
 rf_status rf_rule_check(rf_rule rule, rf_keep least, rf_keep most,

@@ -85,9 +85,8 @@ static double standing_share(const block *b)
             clipped += fold->shares[c] * (1 - block_scale(b, c));
             left -= fold->shares[c];
         }
-    return fold->rule == RF_DELTA && fabs(left) > SHARE_ROUNDING
-               ? clipped + left
-               : clipped;
+    bool adds = fold->rule == RF_DELTA || fold->rule == RF_CLASS_MEANS;
+    return adds && fabs(left) > SHARE_ROUNDING ? clipped + left : clipped;
 }
 
 /* `sum` is zeroed scratch. */
@@ -183,7 +182,7 @@ rf_status rf_aggregate_fold(const rf_aggregation *a, rf_rule rule,
 }
 
 rf_status rf_aggregate_truncate(const rf_aggregation *a, const double *shares,
-                                double fade, rf_error *err)
+                                rf_fade fade, rf_error *err)
 {
     return rf_fold_terms(&(rf_fold){a, RF_TRUNCATED, shares, fade}, err);
 }

@@ -9,7 +9,7 @@ typedef struct {
     const rf_aggregation *a;
     rf_rule rule; /* RF_TRUNCATED is only the cut, before the fold */
     const double *shares;
-    double fade;
+    rf_fade fade;
 } rf_fold;
 
 static inline double rf_fold_scale(const rf_fold *fold, size_t client)
@@ -29,6 +29,20 @@ rf_status rf_read_terms(const float **values, void *scratch,
 
 /* How many clients with a share hold a layer as terms, or else whole. */
 size_t rf_fold_holders(const rf_fold *fold, size_t layer, bool as_terms);
+
+/* The terms of one class, as rows: (terms, rows) and (terms, cols). */
+typedef struct {
+    float *u, *v;
+    double share; /* of its members together */
+} rf_class_mean;
+
+/* Whether a client is the first of its class that has a share. */
+bool rf_fold_leads_class(const rf_fold *fold, size_t client);
+
+/* Fills `mean` for the class that this client leads. A member counts by its
+ * share, and one that is clipped is taken back toward what it was sent. */
+rf_status rf_fold_class(rf_class_mean *mean, void *scratch, const rf_fold *fold,
+                        size_t leader, size_t layer, rf_error *err);
 
 rf_status rf_fold_whole(const rf_fold *fold, rf_error *err);
 rf_status rf_fold_terms(const rf_fold *fold, rf_error *err);

@@ -3,7 +3,7 @@
 #include "aggregation/aggregate.h"
 #include "aggregation/optimizer.h"
 
-const char *const rf_rule_names[] = {"fedhm", "factors", "delta", "truncated",
-                                     NULL};
+const char *const rf_rule_names[] = {"fedhm",     "factors",     "delta",
+                                     "truncated", "class-means", NULL};
 const char *const rf_server_optimizer_names[] = {
-    "none", "fedavgm", "fedadam", "fedyogi", "muon", NULL};
+    "none", "fedavgm", "fedadam", "fedyogi", "muon", "scaled-muon", NULL};

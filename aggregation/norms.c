@@ -118,9 +118,10 @@ static rf_status compare_terms(rf_squares *square, pair *p, rf_rule rule,
     p->of_q = p->of_p + 4 * n * n;
     gather(p->of_p, p, p->rows, fill_p);
     gather(p->of_q, p, p->cols, fill_q);
-    *square = (rf_squares){
-        fmax(product_square(p), rule == RF_FACTORS ? factor_square(p) : 0),
-        values_square(p)};
+    bool meets = rule == RF_FACTORS || rule == RF_CLASS_MEANS;
+    *square =
+        (rf_squares){fmax(product_square(p), meets ? factor_square(p) : 0),
+                     values_square(p)};
     return RF_OK;
 }
 

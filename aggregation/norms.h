@@ -8,9 +8,9 @@
  * unless it is held as terms. */
 typedef struct {
     /* Taken in float64, from two small Gram matrices. Factors can cancel in
-     * their product and still do harm: by rounding in the fold, or under
-     * RF_FACTORS by meeting other clients'. Such an update counts by that
-     * harm. */
+     * their product and still do harm: by rounding in the fold, or by
+     * meeting other clients' in a mean of factors. Such an update counts by
+     * that harm. */
     double of_layer;
     double of_values; /* of the factors themselves, which are what SGD moves */
 } rf_squares;

@@ -4,9 +4,11 @@
  *   delta    the same, less the terms that were sent, weighted alike
  *   factors  the mean of each held term, less that term as it was sent
  *
+ * Under class-means, each class goes in as one client does under delta.
+ *
  * An update that is clipped goes in by its scale, and the terms that it was
  * sent by the rest. A truncation is the same sum, of just the plan's terms, and
- * the old layer goes.
+ * the old layer goes, or fades.
  *
  * Terms are stacked, many clients deep, so that one product adds them all. A
  * few lanes each work through one layer at a time and reuse their stacks, which
@@ -25,7 +27,7 @@ typedef struct {
     size_t layer, rows, cols, capacity;
     size_t next_client;
     bool sent_pending; /* the sent terms have yet to be taken away */
-    bool replaces;     /* the next product overwrites the layer */
+    float retained;    /* how much of the layer the next product keeps */
 
     size_t depth;
     float *u, *scales;    /* (depth, rows) and (depth) */
@@ -71,6 +73,27 @@ static size_t capacity_for(const rf_fold *fold, size_t layer)
     return rf_max(rf_max(largest, sent), rf_min(drawn + sent, STACK_DEPTH));
 }
 
+static double sharded_share(const rf_fold *fold, size_t layer)
+{
+    const rf_plan *plan = fold->a->plan;
+    double share = 0;
+    for (size_t c = 0; c < plan->client_count; c++)
+        share += plan->layers[layer].draws[c].count ? fold->shares[c] : 0;
+    return share;
+}
+
+/* How much of the old layer is left in the new. */
+static double retained_by(const rf_fold *fold, size_t layer)
+{
+    if (fold->rule == RF_FEDHM)
+        return rf_fold_holders(fold, layer, false) > 0;
+    if (fold->rule != RF_TRUNCATED)
+        return 1;
+    return fold->fade.keeps_tail
+               ? 1 - fold->fade.rate * sharded_share(fold, layer)
+               : 0;
+}
+
 static void begin_layer(lane *l, const rf_fold *fold, size_t layer)
 {
     const rf_tensor *t = &fold->a->model->tensors[layer];
@@ -83,8 +106,7 @@ static void begin_layer(lane *l, const rf_fold *fold, size_t layer)
     bool cuts = fold->rule == RF_TRUNCATED;
     l->next_client = cuts ? fold->a->plan->client_count : 0;
     l->sent_pending = needs_sent(fold);
-    l->replaces = cuts || (fold->rule == RF_FEDHM &&
-                           rf_fold_holders(fold, layer, false) == 0);
+    l->retained = (float)retained_by(fold, layer);
 
     memset(l->weight, 0, plan->terms.count * sizeof *l->weight);
     memset(l->clipped, 0, plan->terms.count * sizeof *l->clipped);
@@ -135,12 +157,43 @@ static void add_to_means(lane *l, const float *u, const rf_draw *draw,
                     share);
 }
 
+static rf_status stack_class(lane *l, const rf_fold *fold, size_t leader,
+                             rf_error *err)
+{
+    const rf_draw *draw = &fold->a->plan->layers[l->layer].draws[leader];
+    rf_class_mean mean = {l->u + l->depth * l->rows,
+                          l->v.host + l->depth * l->cols};
+    RF_TRY(rf_fold_class(&mean, l->scratch, fold, leader, l->layer, err));
+    for (size_t i = 0; i < draw->count; i++)
+        l->scales[l->depth++] = (float)(mean.share * draw->omega[i]);
+    return RF_OK;
+}
+
+static rf_status stack_client(lane *l, const rf_fold *fold, size_t client,
+                              rf_error *err)
+{
+    if (fold->rule == RF_CLASS_MEANS)
+        return stack_class(l, fold, client, err);
+    double share = fold->shares[client] * rf_fold_scale(fold, client);
+    if (share == 0)
+        return RF_OK;
+    const float *values;
+    RF_TRY(rf_read_terms(&values, l->scratch, fold->a, client, l->layer, err));
+    (fold->rule == RF_FACTORS ? add_to_means : stack_trained)(
+        l, values, &fold->a->plan->layers[l->layer].draws[client], share);
+    return RF_OK;
+}
+
 /* What a sent term is added with. */
 static double sent_scale(const rf_fold *fold, double held, double clipped)
 {
     switch (fold->rule) {
     case RF_TRUNCATED:
-        return 1 - fold->fade * (1 - held);
+        return fold->fade.keeps_tail ? left_by(fold->fade, l->sharded - held) -
+                                           left_by(fold->fade, l->sharded)
+                                     : left_by(fold->fade, 1 - held);
+    case RF_CLASS_MEANS:
+        return -held;
     case RF_DELTA:
         return clipped - held;
     case RF_FEDHM:
@@ -191,17 +244,13 @@ static rf_status fill(void *context, size_t index, size_t worker, rf_error *err)
     }
     for (; l->next_client < a->plan->client_count; l->next_client++) {
         const rf_draw *draw = &plan->draws[l->next_client];
-        double share =
-            fold->shares[l->next_client] * rf_fold_scale(fold, l->next_client);
-        if (share == 0 || draw->count == 0)
+        if (fold->shares[l->next_client] == 0 || draw->count == 0 ||
+            (fold->rule == RF_CLASS_MEANS &&
+             !rf_fold_leads_class(fold, l->next_client)))
             continue;
         if (fold->rule != RF_FACTORS && l->depth + draw->count > l->capacity)
             return RF_OK;
-        const float *values;
-        RF_TRY(rf_read_terms(&values, l->scratch, a, l->next_client, l->layer,
-                             err));
-        (fold->rule == RF_FACTORS ? add_to_means : stack_trained)(l, values,
-                                                                  draw, share);
+        RF_TRY(stack_client(l, fold, l->next_client, err));
     }
     if (l->sent_pending) {
         if (l->depth + plan->terms.count > l->capacity)
@@ -248,12 +297,12 @@ static rf_status multiply_stacks(const stacker *s, rf_error *err)
             .ldb = l->cols,
             .transpose_a = true,
             .alpha = 1,
-            .beta = l->replaces ? 0 : 1,
+            .beta = l->retained,
             .name = a->model->tensors[l->layer].name,
             .unscaled = l->u,
             .scales = l->scales,
         };
-        l->replaces = false;
+        l->retained = 1;
     }
     return rf_multiply(backend, s->products, count, err);
 }

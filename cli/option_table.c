@@ -218,15 +218,16 @@ const option option_table[] = {
      as_svd, AT(settings.svd)},
     {"aggregate", NULL, "auto", TRAINING | PLAN, 0,
      "how trained shards become the next model; auto is delta with a residual; "
-     "fedhm if a --strategy is named, or with --dp-epsilon delta; else truncated",
+     "fedhm if a --strategy is named, or with --dp-epsilon delta; else "
+     "class-means, or with --dp-epsilon truncated",
      as_choice, AT(settings.rule), .choices = rf_rule_names},
     {"aggregate", NULL, "auto", MERGE, 0,
      "how trained shards become the next model; auto is delta with a residual, "
      "else fedhm",
      as_choice, AT(settings.rule), .choices = merge_rules},
     {"fade", "F", "auto", TRAINING, 0,
-     "under truncated, how fast a term shrinks if some clients do not hold it; "
-     "1 is as fast as under fedhm; auto is 0.2, or 0 with --dp-epsilon",
+     "under class-means and truncated, how fast a term shrinks if some clients "
+     "do not hold it; auto is 1 under class-means, 0 with --dp-epsilon, else 0.2",
      as_real, AT(settings.fade), 0, 1},
     {"capacity-weight", "P", "0", FOLDING, 0,
      "weigh each update by its examples times its keep ratio to this power",
@@ -234,14 +235,16 @@ const option option_table[] = {
 
     {"server-optimizer", NULL, "auto", TRAINING, 0,
      "takes each round's change of the trained tensors as a gradient step; auto "
-     "is muon under truncated, and with a residual but no --init; none with "
+     "is scaled-muon under class-means; muon if --server-lr is given, under "
+     "truncated, and with a residual but no --init; none with "
      "--dp-epsilon, or to fine-tune a trained --init",
      as_choice, AT(settings.optimizer.kind), .choices = rf_server_optimizer_names},
     {"server-lr", "RATE", "auto", TRAINING, 0,
-     "its rate; auto is 3 for muon, 0.01 for fedadam and fedyogi, else 1",
+     "its rate; auto is 0.45 for scaled-muon, or less in a long run, 3 for muon, "
+     "0.01 for fedadam and fedyogi, else 1",
      as_real, AT(settings.optimizer.rate), 1e-12, 1e12},
     {"server-momentum", "M", "auto", TRAINING, 0,
-     "its momentum; auto is 0.8 for muon, else 0.9",
+     "its momentum; auto is 0.8 for either muon, else 0.9",
      as_real, AT(settings.optimizer.momentum), 0, 0.999},
     {"server-beta2", "B", "0.99", TRAINING, 0,
      "how slowly fedadam and fedyogi forget the size of changes",
@@ -315,8 +318,8 @@ const option option_table[] = {
      "examples in memory at once; it changes only the order of sums",
      as_count, AT(settings.recipe.micro_batch), 1, RF_MAX_MICRO_BATCH},
     {"lr", "RATE", "auto", TRAINING, 0,
-     "the learning rate; auto is 0.0005 to fine-tune a trained --init, 0.015 with "
-     "muon, 0.03 for fedhm or whole layers, else 0.1",
+     "the learning rate; auto is 0.0005 to fine-tune a trained --init, 0.1 with "
+     "scaled-muon, 0.015 with muon, 0.03 for fedhm or whole layers, else 0.1",
      as_real, AT(settings.recipe.rate), 1e-12, 1e12},
     {"max-lr", "RATE", "0", TRAINING, 0,
      "raise --lr as far as this if the first round's loss shows that the model "
@@ -325,12 +328,17 @@ const option option_table[] = {
     {"schedule", NULL, "cosine", TRAINING, 0,
      "how the learning rate changes over the rounds",
      as_choice, AT(settings.schedule), .choices = rf_schedule_names},
-    {"momentum", "M", "0.9", TRAINING, 0,
-     "SGD's momentum, which starts from zero in each round",
+    {"momentum", "M", "auto", TRAINING, 0,
+     "SGD's momentum, which starts from zero in each round; auto is 0.5 with "
+     "scaled-muon, else 0.9",
      as_real, AT(settings.recipe.momentum), 0, 0.999},
     {"decay", "D", "0.0001", TRAINING, 0,
      "Frobenius decay of the factorised layers",
      as_real, AT(settings.recipe.decay), 0, 1000},
+    {"weight-decay", "D", "auto", TRAINING, 0,
+     "further decay of every trained tensor, if the fleet has 1,000 examples, "
+     "and less with more; auto is 0.025 with scaled-muon and no --decay, else 0",
+     as_real, AT(settings.weight_decay), 0, 100},
     {"clip-lr", "OMEGA", "10", TRAINING, 0,
      "scale down the gradients of terms with a larger multiplier; 0 for never",
      as_real, AT(settings.recipe.clip_lr), 0, 1e12},

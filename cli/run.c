@@ -67,6 +67,8 @@ static rf_status take_up(run *r, workbench *w, rf_error *err)
     RF_TRY(rf_store_open(&r->store, r->folder.text, err));
     RF_TRY(options_read(&r->stored, w->options.command, 0, NULL, err));
     RF_TRY(run_file_read(&r->stored, r->folder.text, FROM_RESUMED_RUN, err));
+    /* A run that does not record a weight decay has none. */
+    RF_TRY(options_settle(&r->stored, "weight-decay", "0", err));
     RF_TRY(run_file_read(&w->options, r->folder.text, FROM_RESUMED_RUN, err));
     RF_TRY(rf_store_load(&w->model, &r->rounds_done, r->store, err));
     r->has_model = w->model != NULL;

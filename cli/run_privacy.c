@@ -45,6 +45,9 @@ static const char *objection(const options *o)
          "--guard takes its bound from the other clients' updates"},
         {s->max_rate > 0,
          "--max-lr follows the clients' losses, which have no noise"},
+        {rf_settings_take_census(s),
+         "scaled-muon and --weight-decay follow the clients' counts and "
+         "losses, which have no noise"},
         {s->robust,
          "--robust takes each weight from the other clients' updates"},
         {s->quorum > 1,

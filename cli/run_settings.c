@@ -15,26 +15,34 @@ static rf_status settle_number(options *o, const char *name, double value,
 }
 
 /* To name a strategy is to ask for the method as it was published. */
+static rf_rule default_rule(const options *o)
+{
+    bool own = o->command & (TRAINING | PLAN) && options_is_auto(o, "strategy");
+    if (o->settings.residual == RF_RESIDUAL_FROZEN)
+        return RF_DELTA;
+    if (rf_settings_private(&o->settings))
+        return own ? RF_TRUNCATED : RF_DELTA;
+    return own ? RF_CLASS_MEANS : RF_FEDHM;
+}
+
 rf_status run_resolve_method(options *o, rf_error *err)
 {
     const rf_settings *s = &o->settings;
     bool frozen = s->residual == RF_RESIDUAL_FROZEN;
-    bool private = rf_settings_private(s);
-    bool own = o->command & (TRAINING | PLAN) && options_is_auto(o, "strategy");
     if (o->command != SHARD)
-        RF_TRY(options_settle(o, "aggregate",
-                              rf_rule_names[frozen    ? RF_DELTA
-                                            : own     ? RF_TRUNCATED
-                                            : private ? RF_DELTA
-                                                      : RF_FEDHM],
+        RF_TRY(options_settle(o, "aggregate", rf_rule_names[default_rule(o)],
                               err));
+    bool leading =
+        frozen || rf_settings_private(s) || rf_rule_truncates(s->rule);
     if (o->command != MERGE)
         RF_TRY(options_settle(
             o, "strategy",
-            rf_strategy_names[frozen || private || s->rule == RF_TRUNCATED
-                                  ? RF_TOP_N
-                                  : RF_COLLECTIVE],
-            err));
+            rf_strategy_names[leading ? RF_TOP_N : RF_COLLECTIVE], err));
+    if (s->rule == RF_CLASS_MEANS && s->strategy != RF_TOP_N)
+        return rf_fail(err, RF_EINVAL,
+                       "--aggregate class-means needs a class to hold the same "
+                       "terms: give --strategy top-n, not %s",
+                       rf_strategy_names[s->strategy]);
     if (frozen && o->command != SHARD && s->rule != RF_DELTA)
         return rf_fail(err, RF_EINVAL,
                        "a frozen residual needs --aggregate delta, not %s",
@@ -42,17 +50,58 @@ rf_status run_resolve_method(options *o, rf_error *err)
     return RF_OK;
 }
 
-static rf_status resolve_rates(options *o, rf_error *err)
+/* A step that is a share of the layer is noise, until the schedule has brought
+ * it down. So it is shorter in a long run, and if it never comes down. */
+static double default_scaled_rate(const rf_settings *s)
+{
+    double rate = 0.45 * fmin(sqrt(100 / (double)s->rounds), 1);
+    rate = s->schedule == RF_CONSTANT ? fmin(rate, 0.1) : rate;
+    return fmax(round(rate * 1000), 1) / 1000;
+}
+
+typedef struct {
+    double server_rate, server_momentum, rate, momentum;
+} rates;
+
+static rates default_rates(const options *o)
 {
     const rf_settings *s = &o->settings;
-    bool muon = s->optimizer.kind == RF_MUON,
-         adaptive =
-             s->optimizer.kind == RF_FEDADAM || s->optimizer.kind == RF_FEDYOGI,
-         gentle =
-             s->rule == RF_FEDHM || rf_fleet_least(&o->fleet) == RF_KEEP_ALL;
-    RF_TRY(settle_number(o, "server-lr", muon ? 3 : adaptive ? 0.01 : 1, err));
-    RF_TRY(settle_number(o, "server-momentum", muon ? 0.8 : 0.9, err));
-    return settle_number(o, "lr", muon ? 0.015 : gentle ? 0.03 : 0.1, err);
+    bool gentle =
+        s->rule == RF_FEDHM || rf_fleet_least(&o->fleet) == RF_KEEP_ALL;
+    switch (s->optimizer.kind) {
+    case RF_SCALED_MUON:
+        return (rates){default_scaled_rate(s), 0.8, 0.1, 0.5};
+    case RF_MUON:
+        return (rates){3, 0.8, 0.015, 0.9};
+    case RF_FEDADAM:
+    case RF_FEDYOGI:
+        return (rates){0.01, 0.9, gentle ? 0.03 : 0.1, 0.9};
+    default:
+        return (rates){1, 0.9, gentle ? 0.03 : 0.1, 0.9};
+    }
+}
+
+static rf_status resolve_rates(options *o, rf_error *err)
+{
+    rates r = default_rates(o);
+    RF_TRY(settle_number(o, "server-lr", r.server_rate, err));
+    RF_TRY(settle_number(o, "server-momentum", r.server_momentum, err));
+    RF_TRY(settle_number(o, "momentum", r.momentum, err));
+    return settle_number(o, "lr", r.rate, err);
+}
+
+/* Whoever gives a --decay has chosen how to regularise. */
+static double default_weight_decay(const options *o)
+{
+    return o->settings.optimizer.kind == RF_SCALED_MUON &&
+                   options_origin(o, "decay") == BY_DEFAULT
+               ? 0.025
+               : 0;
+}
+
+static double default_fade(const rf_settings *s)
+{
+    return rf_settings_private(s) ? 0 : s->rule == RF_CLASS_MEANS ? 1 : 0.2;
 }
 
 size_t run_absentees(const options *o)
@@ -110,6 +159,15 @@ rf_status run_resolve_fleet(options *o, rf_error *err)
     return resolve_rates(o, err);
 }
 
+/* A --server-lr by itself is a multiple of the clients' change, as muon's is.
+ */
+static rf_server_kind own_optimizer(const options *o)
+{
+    return o->settings.rule == RF_CLASS_MEANS && options_is_auto(o, "server-lr")
+               ? RF_SCALED_MUON
+               : RF_MUON;
+}
+
 rf_status run_resolve_budget(options *o, bool has_start, rf_error *err)
 {
     RF_TRY(options_settle(o, "residual", rf_residual_names[RF_RESIDUAL_NONE],
@@ -120,12 +178,12 @@ rf_status run_resolve_budget(options *o, bool has_start, rf_error *err)
                         !has_start && options_is_auto(o, "strategy") &&
                         options_is_auto(o, "aggregate");
     RF_TRY(run_resolve_method(o, err));
-    bool own = (o->settings.rule == RF_TRUNCATED || from_scratch) &&
+    bool own = (rf_rule_truncates(o->settings.rule) || from_scratch) &&
                !rf_settings_private(&o->settings);
     if (o->command != PLAN)
         RF_TRY(options_settle(
             o, "server-optimizer",
-            rf_server_optimizer_names[own ? RF_MUON : RF_PLAIN], err));
+            rf_server_optimizer_names[own ? own_optimizer(o) : RF_PLAIN], err));
     return options_settle(
         o, "budget",
         rf_budget_names[own ? RF_BUDGET_SPECTRAL : RF_BUDGET_UNIFORM], err);
@@ -146,7 +204,8 @@ rf_status run_resolve_settings(options *o, bool has_start, rf_error *err)
 {
     RF_TRY(run_resolve_budget(o, has_start, err));
     bool private = rf_settings_private(&o->settings);
-    RF_TRY(settle_number(o, "fade", private ? 0 : 0.2, err));
+    RF_TRY(settle_number(o, "fade", default_fade(&o->settings), err));
+    RF_TRY(settle_number(o, "weight-decay", default_weight_decay(o), err));
     RF_TRY(settle_number(o, "guard", private ? 0 : RF_DEFAULT_GUARD, err));
     if (o->settings.guard > 0 && o->settings.guard < 1)
         return rf_fail(

@@ -21,6 +21,7 @@ rf_task rf_task_make(const char *client, uint64_t seed, uint64_t round,
         .clip_norm = recipe.clip_norm,
         .flip_crop = recipe.augment == RF_AUGMENT_FLIP_CROP,
         .holdout = holdout,
+        .dense_decay = recipe.dense_decay,
     };
     return (rf_task){info, recipe};
 }

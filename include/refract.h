@@ -94,6 +94,7 @@ typedef struct {
     bool flip_crop;
 
     double holdout; /* the share of the examples to evaluate on, not train on */
+    double dense_decay; /* the recipe's, for tensors that are not factorised */
 } rf_task_info;
 
 /* One tensor of a task. As a matrix it is (rows, cols): its first dimension by

@@ -76,13 +76,23 @@ static void complete_terms(const rf_pass *pass, const rf_matrix *m, factor u,
     }
 }
 
+static void decay_whole(const rf_pass *pass, const rf_step *s,
+                        rf_parameter which, float decay)
+{
+    const float *values = pass->weights + s->weights[which];
+    float *gradient = pass->gradient + s->weights[which];
+    for (size_t i = 0; decay > 0 && i < s->counts[which]; i++)
+        gradient[i] += decay * values[i];
+}
+
 void rf_gradient_complete(const rf_pass *pass, const rf_recipe *recipe)
 {
     const rf_program *program = pass->program;
-    float decay = (float)recipe->decay;
     for (const rf_step *s = program->steps;
          s < program->steps + program->step_count; s++) {
         const rf_matrix *m = &s->matrix;
+        if (s->trains[RF_BIAS])
+            decay_whole(pass, s, RF_BIAS, (float)recipe->dense_decay);
         if (!s->trains[RF_WEIGHT])
             continue;
         size_t at = s->weights[RF_WEIGHT];
@@ -91,9 +101,10 @@ void rf_gradient_complete(const rf_pass *pass, const rf_recipe *recipe)
         factor u = {pass->weights + m->u, pass->gradient + m->u, 1, m->outputs};
         if (m->terms)
             complete_terms(pass, m, u, v, recipe);
-        else if (m->decays)
-            for (size_t i = 0; i < m->blocks * m->thin * m->width; i++)
-                v.gradient[i] += decay * v.values[i];
+        else
+            decay_whole(
+                pass, s, RF_WEIGHT,
+                (float)(m->decays ? recipe->decay : recipe->dense_decay));
     }
 }
 

@@ -180,6 +180,7 @@ static rf_status bind_step(rf_step *s, const planner *p, const rf_model *shard,
         if (!t)
             continue;
         s->tensors[which] = (size_t)(t - shard->tensors);
+        s->counts[which] = rf_tensor_values(t, 0);
         s->trains[which] = !p->training || t->role != RF_ROLE_FROZEN;
         if (which == RF_WEIGHT && !rf_op_is_norm(s->node->op))
             choose_method(s, t, p->program->micro_batch);

@@ -65,6 +65,7 @@ typedef struct {
 
     size_t tensors[2],
         weights[2];        /* by rf_parameter; in the shard, and packed */
+    size_t counts[2];      /* their values, if they are whole */
     bool trains[2];        /* it has the parameter, which is not frozen */
     size_t x, with, y, dy; /* buffers; `with` may be a norm's residual */
     size_t

@@ -144,6 +144,11 @@ void rf_coordinator_set_rate_factor(rf_coordinator *coordinator, double factor)
     coordinator->settings.rate_factor = factor;
 }
 
+void rf_coordinator_set_census(rf_coordinator *coordinator, rf_census census)
+{
+    coordinator->settings.census = census;
+}
+
 const rf_settings *rf_coordinator_settings(const rf_coordinator *coordinator)
 {
     return &coordinator->settings;
@@ -381,6 +386,24 @@ static void decide_rate(rf_coordinator *c)
         s->rate_factor = c->round.rate_factor;
 }
 
+/* The round's members stand for the fleet, each with no more examples than the
+ * guard has believed. */
+static void take_census(rf_coordinator *c)
+{
+    rf_round *r = &c->round;
+    if (!rf_settings_take_census(&c->settings))
+        return;
+    double examples = 0, fleet = (double)(c->roster.count - c->roster.revoked);
+    for (size_t seat = 0; seat < r->count; seat++) {
+        double cap = r->cases[seat].verdict.weight_cap;
+        examples += cap > 0 ? cap : r->examples[seat];
+    }
+    if (r->accepted)
+        rf_census_add(&c->settings.census, r->number,
+                      examples * fleet / (double)r->accepted, median_loss(r));
+    r->census = c->settings.census;
+}
+
 static bool has_quorum(rf_coordinator *c)
 {
     size_t accepted = c->round.accepted;
@@ -459,6 +482,7 @@ static rf_status react(rf_action *out, rf_coordinator *c, const rf_event *event,
         for (size_t seat = 0; seat < r->count; seat++)
             take_verdict(c, seat, &event->verdicts[seat]);
         decide_rate(c);
+        take_census(c);
         *out = enter(c, RF_COMMITTING, RF_ACTION_COMMIT);
         return RF_OK;
     case RF_EVENT_COMMITTED:

@@ -72,6 +72,7 @@ typedef struct {
     uint64_t deadline_ms; /* UINT64_MAX for none */
     size_t awaited, accepted;
     double rate_factor; /* if its losses have decided that of the run; or 0 */
+    rf_census census;   /* once it is folded, if the run takes one */
 } rf_round;
 
 typedef struct {
@@ -155,6 +156,7 @@ void rf_coordinator_mark(rf_coordinator *coordinator, const char *name,
 
 /* What an earlier round has decided, as rf_round has it. */
 void rf_coordinator_set_rate_factor(rf_coordinator *coordinator, double factor);
+void rf_coordinator_set_census(rf_coordinator *coordinator, rf_census census);
 
 /* Valid for the coordinator's life; they change with each step. */
 const rf_settings *rf_coordinator_settings(const rf_coordinator *coordinator);

@@ -107,6 +107,11 @@ json_t *rf_review_of(const rf_round *round, const rf_guard *guard,
     if (round->rate_factor > 0)
         review =
             rf_json_set(review, "lr_factor", json_real(round->rate_factor));
+    if (round->census.examples > 0)
+        review = rf_json_set(review, "census",
+                             json_pack("{sf sf}", "examples",
+                                       (double)round->census.examples, "loss",
+                                       (double)round->census.loss));
     review = add_list(review, RF_KEY_REFUSALS, refusals);
     review = add_list(review, "capped", capped);
     review = add_list(review, "cleared", cleared);
@@ -121,6 +126,11 @@ void rf_review_recall(rf_coordinator *coordinator, rf_guard *guard,
     double factor = (float)rf_json_number_at(record, "lr_factor");
     if (factor >= 1)
         rf_coordinator_set_rate_factor(coordinator, factor);
+    const json_t *counted = json_object_get(record, "census");
+    rf_census census = {(float)rf_json_number_at(counted, "examples"),
+                        (float)rf_json_number_at(counted, "loss")};
+    if (census.examples > 0 && census.loss >= 0)
+        rf_coordinator_set_census(coordinator, census);
     json_array_foreach (json_object_get(record, RF_KEY_REFUSALS), i, item) {
         const char *name = json_string_value(json_object_get(item, "client"));
         json_int_t strikes = rf_json_integer_at(item, "strikes"),

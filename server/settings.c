@@ -25,7 +25,27 @@ rf_recipe rf_settings_recipe(const rf_settings *settings, uint64_t round)
     rf_recipe recipe = settings->recipe;
     recipe.rate *=
         rf_settings_pace(settings, round) * rf_settings_boost(settings, round);
+    recipe.dense_decay =
+        settings->weight_decay * rf_census_decay(settings->census);
+    recipe.decay += recipe.dense_decay;
     return recipe;
+}
+
+rf_server_optimizer rf_settings_optimizer(const rf_settings *settings,
+                                          uint64_t round)
+{
+    rf_server_optimizer optimizer = settings->optimizer;
+    optimizer.pace = rf_settings_pace(settings, round);
+    optimizer.whitening = rf_census_whitening(settings->census);
+    return optimizer;
+}
+
+rf_fade rf_settings_fade(const rf_settings *settings, uint64_t round)
+{
+    if (settings->rule != RF_CLASS_MEANS)
+        return (rf_fade){settings->fade * rf_settings_pace(settings, round)};
+    return (rf_fade){settings->fade, .spares_majority = true,
+                     .keeps_tail = settings->strongest == RF_KEEP_ALL};
 }
 
 /* Of the loss of guessing: a model fits its data up to the first share, and

@@ -9,6 +9,7 @@
 #include "sampling/fleet.h"
 #include "sampling/sampler.h"
 #include "sampling/strategy.h"
+#include "server/census.h"
 #include "server/mischief.h"
 #include "spectral/svd.h"
 #include "transport/outline.h"
@@ -68,6 +69,11 @@ typedef struct {
     rf_recipe recipe;
     rf_schedule schedule;
 
+    /* The census scales this decay of every trained tensor, and steers
+     * RF_SCALED_MUON. The coordinator takes it. */
+    double weight_decay;
+    rf_census census;
+
     /* Fine-tuning's small rate is raised, as far as `max_rate`, if the first
      * losses are near `chance_loss`: the model then has little to keep. The
      * coordinator sets `rate_factor`, which is 0 until then. */
@@ -78,9 +84,16 @@ typedef struct {
 } rf_settings;
 
 /* The schedule's factor in `round`, which counts from 1, and the recipe with
- * that round's rate. */
+ * that round's rate and decay. */
 double rf_settings_pace(const rf_settings *settings, uint64_t round);
 rf_recipe rf_settings_recipe(const rf_settings *settings, uint64_t round);
+
+/* The server optimiser as it is in `round`. */
+rf_server_optimizer rf_settings_optimizer(const rf_settings *settings,
+                                          uint64_t round);
+
+/* How fast the terms that only some clients hold fade in `round`. */
+rf_fade rf_settings_fade(const rf_settings *settings, uint64_t round);
 
 /* How much of `rate_factor` applies in `round`; at least 1. */
 double rf_settings_boost(const rf_settings *settings, uint64_t round);
@@ -103,9 +116,16 @@ static inline rf_keep rf_settings_deployed(const rf_settings *settings,
 /* The class to whose terms each round cuts the model; 0 if it is not cut. */
 static inline rf_keep rf_settings_ceiling(const rf_settings *settings)
 {
-    return settings->rule == RF_TRUNCATED && settings->strongest < RF_KEEP_ALL
+    return rf_rule_truncates(settings->rule) &&
+                   settings->strongest < RF_KEEP_ALL
                ? settings->strongest
                : 0;
+}
+
+static inline bool rf_settings_take_census(const rf_settings *settings)
+{
+    return settings->weight_decay > 0 ||
+           settings->optimizer.kind == RF_SCALED_MUON;
 }
 
 static inline bool rf_settings_private(const rf_settings *settings)

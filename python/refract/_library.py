@@ -44,6 +44,7 @@ class CTaskInfo(Structure):
         ("clip_norm", c_double),
         ("flip_crop", c_bool),
         ("holdout", c_double),
+        ("dense_decay", c_double),
     )
 
 

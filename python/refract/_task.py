@@ -178,6 +178,7 @@ class Task:
         self.rate: float = info.rate
         self.momentum: float = info.momentum
         self.decay: float = info.decay
+        self.dense_decay: float = info.dense_decay
         self.clip_lr: float = info.clip_lr
         self.clip_norm: float = info.clip_norm
         self.flip_crop: bool = info.flip_crop

@@ -1,164 +1,10 @@
-/* Updates go to the owners of their tensors, which fold them. */
+/* Each owner weighs the updates, and makes its tensors of the next model. */
+#include <math.h>
+
 #include "aggregation/median.h"
 #include "aggregation/noise.h"
 #include "core/memory.h"
 #include "server/engine/rank.h"
-
-/* ---- Delivery ------------------------------------------------------------ */
-
-rf_status rf_rank_open_shelf(rf_rank *r, rf_error *err)
-{
-    const rf_engine *e = &r->engine;
-    rf_shelving shelving = {r->round.plan,
-                            e->model,
-                            e->owned,
-                            e->owned_count,
-                            e->post.spill_bytes,
-                            e->post.spill_folder};
-    RF_TRY(rf_shelf_create(&r->round.shelf, &shelving, err));
-    r->round.updates = rf_shelf_updates(r->round.shelf);
-    return RF_OK;
-}
-
-static rf_status route_tensor(rf_rank *r, rf_route route, size_t seat,
-                              size_t layer, const rf_updates *source,
-                              rf_error *err)
-{
-    const rf_tensor *t = &r->engine.model->tensors[layer];
-    size_t total =
-        rf_tensor_values(t, r->round.plan->layers[layer].draws[seat].count);
-    for (size_t at = 0; at < total; at += RF_BLOCK_VALUES) {
-        rf_span block = rf_block_at(at, total);
-        const void *values = r->block;
-        if (rf_route_gives(route))
-            RF_TRY(source->read(&values, r->block, source->context, seat, layer,
-                                block, err));
-        RF_TRY(rf_carry(route, (void *)values,
-                        block.count * rf_tensor_value_size(t), err));
-        if (rf_route_takes(route))
-            RF_TRY(
-                rf_shelf_put(r->round.shelf, seat, layer, block, values, err));
-    }
-    return RF_OK;
-}
-
-rf_status rf_rank_route_update(rf_rank *r, size_t seat, size_t from,
-                               const rf_updates *source, rf_error *err)
-{
-    const rf_engine *e = &r->engine;
-    for (size_t layer = 0; layer < e->model->count; layer++)
-        if (e->model->tensors[layer].role != RF_ROLE_FROZEN)
-            RF_TRY(route_tensor(r, rf_rank_route(r, from, e->owners[layer]),
-                                seat, layer, source, err));
-    return RF_OK;
-}
-
-/* The owner needs each v only once, so as on the leader it stays out of memory
- * if it can. */
-static rf_status keep_v(rf_rank *r, rf_terms *terms, size_t count,
-                        rf_error *err)
-{
-    rf_plan *plan = r->round.plan;
-    const rf_post *post = &r->engine.post;
-    if (!post->spill_folder ||
-        rf_model_bytes(r->engine.model) <= post->spill_bytes)
-        return RF_OK;
-    return rf_plan_put_away(plan, terms, count, post->spill_folder, err);
-}
-
-/* Clipping and the median need what was sent, as does every rule but RF_FEDHM.
- * The owner made that, but only the leader knows it as it travelled, and after
- * a restart. */
-static rf_status return_sent(rf_rank *r, rf_route route, size_t layer,
-                             rf_error *err)
-{
-    const rf_tensor *t = &r->engine.model->tensors[layer];
-    rf_terms *terms = &r->round.plan->layers[layer].terms;
-    size_t count = terms->count * rf_tensor_cols(t);
-    RF_TRY(rf_carry_array(route, &terms->u, terms->count * rf_tensor_rows(t),
-                          sizeof *terms->u, err));
-    if (rf_route_takes(route) &&
-        !(terms->v = rf_malloc(count, sizeof *terms->v)))
-        return rf_fail_nomem(err);
-    for (size_t at = 0; at < count; at += RF_BLOCK_VALUES) {
-        size_t step = rf_block_at(at, count).count;
-        if (rf_route_gives(route))
-            RF_TRY(
-                rf_plan_read_v(r->block, r->round.plan, layer, at, step, err));
-        RF_TRY(rf_carry(route, rf_route_gives(route) ? r->block : terms->v + at,
-                        step * sizeof *terms->v, err));
-    }
-    return rf_route_takes(route) ? keep_v(r, terms, count, err) : RF_OK;
-}
-
-static rf_status share_plan(rf_rank *r, rf_error *err)
-{
-    rf_engine_round *round = &r->round;
-    rf_route to_all = rf_rank_route(r, RF_LEADER, RF_EVERYONE);
-    size_t count = round->plan ? round->plan->client_count : 0;
-    RF_TRY(rf_carry(to_all, &round->settings, sizeof round->settings, err));
-    RF_TRY(rf_carry(to_all, &round->number, sizeof round->number, err));
-    RF_TRY(rf_carry(to_all, &count, sizeof count, err));
-    if (!round->plan)
-        RF_TRY(rf_plan_create(&round->plan, r->engine.model, NULL, count, err));
-    rf_plan *plan = round->plan;
-    RF_TRY(rf_carry(to_all, plan->keeps, count * sizeof *plan->keeps, err));
-
-    for (size_t layer = 0; layer < plan->layer_count; layer++) {
-        rf_route route = rf_rank_route(r, RF_LEADER, r->engine.owners[layer]);
-        if (!rf_route_gives(route) && !rf_route_takes(route))
-            continue;
-        RF_TRY(rf_carry_draws(route, &plan->layers[layer], count, err));
-        if ((round->settings.rule != RF_FEDHM || round->settings.robust ||
-             rf_settings_clips(&round->settings)) &&
-            plan->layers[layer].terms.count)
-            RF_TRY(return_sent(r, route, layer, err));
-    }
-    return RF_OK;
-}
-
-rf_status rf_rank_share(double **out, const rf_rank *r, const double *values,
-                        rf_error *err)
-{
-    size_t count = r->round.plan->client_count;
-    *out = rf_malloc(count, sizeof **out);
-    if (!*out)
-        return rf_fail_nomem(err);
-    for (size_t c = 0; values && c < count; c++)
-        (*out)[c] = values[c];
-    return rf_carry(rf_rank_route(r, RF_LEADER, RF_EVERYONE), *out,
-                    count * sizeof **out, err);
-}
-
-rf_status rf_obey_deliver(rf_rank *r, void *call, rf_error *err)
-{
-    if (!rf_rank_leads(r))
-        rf_rank_end_round(r);
-    RF_TRY(share_plan(r, err));
-    if (!rf_rank_leads(r))
-        RF_TRY(rf_rank_open_shelf(r, err));
-    double *examples;
-    rf_status st = rf_rank_share(&examples, r, call, err);
-    for (size_t c = 0; st == RF_OK && c < r->round.plan->client_count; c++)
-        if (examples[c] > 0)
-            st = rf_rank_route_update(r, c, RF_LEADER, &r->round.updates, err);
-    free(examples);
-    return st;
-}
-
-rf_status rf_engine_deliver(rf_engine *engine, const rf_settings *settings,
-                            uint64_t round, const rf_plan *plan,
-                            const rf_updates *updates, const double *examples,
-                            rf_error *err)
-{
-    rf_rank *r = (rf_rank *)engine;
-    rf_rank_end_round(r);
-    r->round = (rf_engine_round){*settings, round, .plan = (rf_plan *)plan,
-                                 .updates = *updates};
-    return rf_engine_order(engine, rf_obey_deliver, (void *)examples, err);
-}
-
-/* ---- Folding ------------------------------------------------------------- */
 
 rf_aggregation rf_rank_aggregation(const rf_rank *r)
 {
@@ -205,50 +51,119 @@ static rf_status fold_updates(const rf_aggregation *a,
     return push_layers(a, err);
 }
 
-static rf_status fold_and_step(rf_change *changes, size_t count,
-                               const rf_aggregation *a,
-                               const rf_settings *settings,
-                               const double *shares, rf_error *err)
+static rf_status measure(void *changes, size_t job, size_t worker,
+                         rf_error *err)
 {
-    const rf_backend *backend = a->backend;
-    RF_TRY(rf_pool_run(backend->pool, count, remember, changes, err));
-    RF_TRY(fold_updates(a, settings, shares, err));
-    RF_TRY(rf_server_step(changes, count, &settings->optimizer, backend, err));
-    return push_layers(a, err);
+    rf_change *c = (rf_change *)changes + job;
+    c->norm =
+        sqrt(rf_sum_squares(c->tensor->data, rf_tensor_values(c->tensor, 0)));
+    return RF_OK;
 }
 
-static rf_status fold_optimized(const rf_rank *r, const rf_aggregation *a,
-                                const double *shares, rf_error *err)
+/* These two put a tensor back as it was before the fold, and later
+ * add the fold's change to whatever it has become. */
+static rf_status withdraw_change(void *changes, size_t job, size_t worker,
+                                 rf_error *err)
 {
-    const rf_settings *settings = &r->round.settings;
-    size_t count = 0, moments = rf_moment_count(&settings->optimizer);
-    rf_change *changes = rf_malloc(a->layer_count, sizeof *changes);
-    if (!changes)
-        return rf_fail_nomem(err);
-    for (const size_t *layer = a->layers; layer < a->layers + a->layer_count;
-         layer++)
-        if (rf_tensor_trains(&a->model->tensors[*layer]))
-            changes[count++] =
-                (rf_change){&a->model->tensors[*layer],
-                            &r->engine.moments->tensors[*layer * moments]};
-    rf_status st = fold_and_step(changes, count, a, settings, shares, err);
-    for (size_t i = 0; i < count; i++)
-        free(changes[i].before);
-    free(changes);
-    return st;
+    const rf_change *c = (rf_change *)changes + job;
+    float *w = c->tensor->data;
+    for (size_t i = 0, n = rf_tensor_values(c->tensor, 0); i < n; i++) {
+        float change = w[i] - c->before[i];
+        w[i] = c->before[i];
+        c->before[i] = change;
+    }
+    return RF_OK;
+}
+
+static rf_status restore_change(void *changes, size_t job, size_t worker,
+                                rf_error *err)
+{
+    const rf_change *c = (rf_change *)changes + job;
+    float *w = c->tensor->data;
+    for (size_t i = 0, n = rf_tensor_values(c->tensor, 0); i < n; i++) {
+        float change = c->before[i];
+        c->before[i] = w[i];
+        w[i] += change;
+    }
+    return RF_OK;
+}
+
+/* With a class at keep 1 there is no cut, and the tail fades instead. */
+static bool fades_tail(const rf_engine_round *round)
+{
+    rf_fade fade = rf_settings_fade(&round->settings, round->number);
+    bool sharded = false;
+    for (size_t c = 0; c < round->plan->client_count; c++)
+        sharded |= round->plan->keeps[c] < RF_KEEP_ALL;
+    return sharded && fade.keeps_tail && fade.rate > 0;
+}
+
+/* The trained tensors of an aggregation, on their way through a round. */
+typedef struct {
+    const rf_engine_round *round;
+    const rf_aggregation *a;
+    const double *shares;
+    rf_change *changes;
+    size_t count;
+} transition;
+
+static rf_status for_each_change(const transition *t, rf_job_fn *job,
+                                 rf_error *err)
+{
+    return rf_pool_run(t->a->backend->pool, t->count, job, t->changes, err);
+}
+
+/* It follows the fold, which needs the layers as whole clients got them. */
+static rf_status fade_tail(const transition *t, rf_fade fade, rf_error *err)
+{
+    RF_TRY(for_each_change(t, withdraw_change, err));
+    RF_TRY(push_layers(t->a, err));
+    RF_TRY(rf_aggregate_truncate(t->a, t->shares, fade, err));
+    return for_each_change(t, restore_change, err);
+}
+
+static rf_status advance(const transition *t, rf_error *err)
+{
+    const rf_settings *settings = &t->round->settings;
+    rf_server_optimizer optimizer =
+        rf_settings_optimizer(settings, t->round->number);
+    rf_fade fade = rf_settings_fade(settings, t->round->number);
+    if (optimizer.kind == RF_SCALED_MUON)
+        RF_TRY(for_each_change(t, measure, err));
+    if (rf_settings_ceiling(settings))
+        RF_TRY(rf_aggregate_truncate(t->a, t->shares, fade, err));
+    if (optimizer.kind == RF_PLAIN && !fades_tail(t->round))
+        return fold_updates(t->a, settings, t->shares, err);
+
+    RF_TRY(for_each_change(t, remember, err));
+    RF_TRY(fold_updates(t->a, settings, t->shares, err));
+    if (fades_tail(t->round))
+        RF_TRY(fade_tail(t, fade, err));
+    if (optimizer.kind != RF_PLAIN)
+        RF_TRY(rf_server_step(t->changes, t->count, &optimizer, t->a->backend,
+                              err));
+    return push_layers(t->a, err);
 }
 
 static rf_status fold_layers(const rf_rank *r, const rf_aggregation *a,
                              const double *shares, rf_error *err)
 {
-    const rf_settings *settings = &r->round.settings;
-    if (rf_settings_ceiling(settings))
-        RF_TRY(rf_aggregate_truncate(
-            a, shares,
-            settings->fade * rf_settings_pace(settings, r->round.number), err));
-    RF_TRY(settings->optimizer.kind == RF_PLAIN
-               ? fold_updates(a, settings, shares, err)
-               : fold_optimized(r, a, shares, err));
+    size_t moments = rf_moment_count(&r->round.settings.optimizer);
+    transition t = {&r->round, a, shares,
+                    rf_malloc(a->layer_count, sizeof *t.changes)};
+    if (!t.changes)
+        return rf_fail_nomem(err);
+    for (const size_t *layer = a->layers; layer < a->layers + a->layer_count;
+         layer++)
+        if (rf_tensor_trains(&a->model->tensors[*layer]))
+            t.changes[t.count++] = (rf_change){
+                &a->model->tensors[*layer],
+                moments ? &r->engine.moments->tensors[*layer * moments] : NULL};
+    rf_status st = advance(&t, err);
+    for (size_t i = 0; i < t.count; i++)
+        free(t.changes[i].before);
+    free(t.changes);
+    RF_TRY(st);
     for (size_t i = 0; i < a->layer_count; i++)
         if (rf_tensor_check_finite(&a->model->tensors[a->layers[i]], err) !=
             RF_OK)
@@ -283,8 +198,8 @@ static rf_status fold_owned(const rf_rank *r, const rf_aggregation *a,
                             const double *shares, rf_error *err)
 {
     const rf_settings *settings = &r->round.settings;
-    bool has_steps =
-        rf_settings_ceiling(settings) || settings->optimizer.kind != RF_PLAIN;
+    bool has_steps = rf_settings_ceiling(settings) || fades_tail(&r->round) ||
+                     settings->optimizer.kind != RF_PLAIN;
     return has_steps && a->backend->reentrant
                ? rf_pool_run(a->backend->pool, a->layer_count, fold_alone,
                              &(folding){r, a, shares}, err)

@@ -17,6 +17,7 @@ static void describe_training(Rf__Pb__Task *task, Rf__Pb__Recipe *out,
     out->rate = recipe.rate;
     out->momentum = recipe.momentum;
     out->decay = recipe.decay;
+    out->dense_decay = recipe.dense_decay;
     out->clip_lr = recipe.clip_lr;
     out->clip_norm = recipe.clip_norm;
 

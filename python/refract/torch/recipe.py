@@ -1,4 +1,4 @@
-"""What a step does besides following the loss: Frobenius decay, ClipLR, clipping."""
+"""What a step does besides following the loss: decay, ClipLR, clipping."""
 
 import torch
 from torch import Tensor, nn
@@ -14,19 +14,26 @@ def gradient(weight: Tensor) -> Tensor:
     return weight.grad
 
 
-@torch.no_grad()
-def add_decay(shard: Shard, decay: float) -> None:
+def decay_whole(weights: list[Tensor], decay: float) -> None:
+    for weight in weights if decay else []:
+        weight.grad = gradient(weight).to_dense().add_(weight, alpha=decay)
+
+
+def decay_terms(layers: list[Terms], decay: float) -> None:
     """The gradient of (decay / 2) |u diag(omega) v|^2 in either factor is that
     factor times the other's Gram matrix, so the layer is never formed."""
-    if not decay:
-        return
+    for t in layers if decay else []:
+        weights = torch.outer(t.omega, t.omega)
+        gradient(t.u).addmm_(t.u, t.v @ t.v.T * weights, alpha=decay)
+        gradient(t.v).addmm_(t.u.T @ t.u * weights, t.v, alpha=decay)
+
+
+@torch.no_grad()
+def add_decay(shard: Shard) -> None:
     with torch.autocast(shard.device.type, enabled=False):
-        for t in shard.terms:
-            weights = torch.outer(t.omega, t.omega)
-            gradient(t.u).addmm_(t.u, t.v @ t.v.T * weights, alpha=decay)
-            gradient(t.v).addmm_(t.u.T @ t.u * weights, t.v, alpha=decay)
-    for weight in shard.whole_factors:
-        gradient(weight).add_(weight, alpha=decay)
+        decay_terms(shard.terms, shard.task.decay)
+    decay_whole(shard.whole_factors, shard.task.decay)
+    decay_whole(shard.dense, shard.task.dense_decay)
 
 
 def clipped_rates(layers: list[Terms], limit: float) -> list[tuple[Tensor, Tensor]]:

@@ -49,6 +49,7 @@ class Shard:
         self.dtype = torch.float64 if torch.float64 in types else torch.float32
         self.terms: list[Terms] = []
         self.whole_factors: list[Tensor] = []  # at keep 1; they still decay
+        self.dense: list[Tensor] = []  # the other tensors that train
         self.unused = dict(task.tensors)
         self._held: dict[str, Tensor] = {}
         self._homes: list[tuple[Slot, Stored]] = []
@@ -124,8 +125,9 @@ class Shard:
         values = borrowed(stored.values).to(self.device, dtype)
         if slot.is_parameter:
             values = nn.Parameter(values, trains)
-        if trains and stored.role == "factor":
-            self.whole_factors.append(values)
+        if trains:
+            kind = self.whole_factors if stored.role == "factor" else self.dense
+            kind.append(values)
         self._borrowed.append(values)
         return values
 

@@ -78,8 +78,8 @@ class Local:
         return losses.forward(self._shard.model, batch, self._trainer.loss)[0]
 
     def complete_gradients(self) -> None:
-        """Adds the Frobenius decay to the gradients, and scales them by ClipLR."""
-        recipe.add_decay(self._shard, self.task.decay)
+        """Adds the decay to the gradients, and scales them by ClipLR."""
+        recipe.add_decay(self._shard)
         for factor, share in self._rates:
             recipe.gradient(factor).mul_(share)
 
@@ -89,7 +89,7 @@ class Local:
             self.complete_gradients()
             slowed = []
         else:  # Adam would undo a scaling of the gradient, so scale its step
-            recipe.add_decay(self._shard, self.task.decay)
+            recipe.add_decay(self._shard)
             slowed = [(f, f.detach().clone(), share) for f, share in self._rates]
         recipe.clip_norm(self.parameters, self.task.clip_norm)
         optimizer.step()
