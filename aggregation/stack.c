@@ -189,9 +189,8 @@ static double sent_scale(const rf_fold *fold, double held, double clipped)
 {
     switch (fold->rule) {
     case RF_TRUNCATED:
-        return fold->fade.keeps_tail ? left_by(fold->fade, l->sharded - held) -
-                                           left_by(fold->fade, l->sharded)
-                                     : left_by(fold->fade, 1 - held);
+        return fold->fade.keeps_tail ? fold->fade.rate * held
+                                     : 1 - fold->fade.rate * (1 - held);
     case RF_CLASS_MEANS:
         return -held;
     case RF_DELTA:

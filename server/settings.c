@@ -44,8 +44,7 @@ rf_fade rf_settings_fade(const rf_settings *settings, uint64_t round)
 {
     if (settings->rule != RF_CLASS_MEANS)
         return (rf_fade){settings->fade * rf_settings_pace(settings, round)};
-    return (rf_fade){settings->fade, .spares_majority = true,
-                     .keeps_tail = settings->strongest == RF_KEEP_ALL};
+    return (rf_fade){settings->fade, settings->strongest == RF_KEEP_ALL};
 }
 
 /* Of the loss of guessing: a model fits its data up to the first share, and
