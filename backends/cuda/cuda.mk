@@ -75,9 +75,9 @@ endif
 BARE_CORE := $(filter-out core/name_hash.c,$(wildcard core/*.c))
 
 $(BUILD)/gpu-check: $(call bare_objects,bench/gpu/*.c $(BARE_CORE) spectral/*.c \
-                    sampling/*.c $(addprefix aggregation/,fold.c optimizer.c stack.c \
-                    updates.c) $(addprefix backends/,array.c collectives.c module.c \
-                    reference.c sentry.c threads.c))
+                    sampling/*.c $(addprefix aggregation/,class_mean.c fold.c muon.c \
+                    optimizer.c stack.c updates.c) $(addprefix backends/,array.c \
+                    collectives.c module.c reference.c sentry.c threads.c))
 	$(call say,LD) $(LINK) $^ -ldl -lm -pthread -o $@
 
 test-programs: $(BUILD)/gpu-check
