@@ -1,5 +1,6 @@
 #include "server/census.h"
 
+#include <float.h>
 #include <math.h>
 
 /* The estimate is a running mean over about this many rounds. */
@@ -14,13 +15,18 @@
 #define DECAY_POWER 0.75
 #define FEWEST_EXAMPLES 600
 
+/* A model whose training loss is above this is not overfitting yet. */
+#define FITTING_LOSS 0.5
+
 void rf_census_add(rf_census *census, uint64_t round, double examples,
                    double loss)
 {
     double rounds = census->examples > 0 ? fmin((double)round, MEMORY) : 1;
     census->examples += (float)((examples - census->examples) / rounds);
-    if (loss > census->loss) /* a trainer need not report one */
-        census->loss = (float)fmin(loss, M_LN2);
+    if (!(loss > 0)) /* a trainer need not report one */
+        return;
+    census->loss = fmaxf(census->loss, (float)fmin(loss, M_LN2));
+    census->last_loss = (float)fmin(loss, FLT_MAX);
 }
 
 double rf_census_whitening(rf_census census)
@@ -29,11 +35,15 @@ double rf_census_whitening(rf_census census)
     return log(fmin(fmax(census.examples, few), many) / few) / log(many / few);
 }
 
-/* A decay is in the units of the loss. One that was always less than that of
- * guessing between two classes, as in a regression or with a rare class, would
- * be drowned by the full amount. */
 double rf_census_decay(rf_census census)
 {
-    return pow(1000 / fmax(census.examples, FEWEST_EXAMPLES), DECAY_POWER) *
-           census.loss / M_LN2;
+    double scarcity =
+        pow(1000 / fmax(census.examples, FEWEST_EXAMPLES), DECAY_POWER);
+
+    /* A decay is in the units of the loss. One that was always less than that
+     * of guessing between two classes would be drowned by the full amount. */
+    double unit = census.loss / M_LN2;
+
+    double misfit = fmax(census.last_loss / FITTING_LOSS, 1);
+    return scarcity * unit / (misfit * misfit);
 }

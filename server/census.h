@@ -10,8 +10,9 @@
 /* All zero until a round has had an update. They are floats, which JSON gives
  * back exactly. */
 typedef struct {
-    float examples; /* of the whole fleet, as estimated */
-    float loss;     /* the highest median of any round, up to ln 2 */
+    float examples;  /* of the whole fleet, as estimated */
+    float loss;      /* the highest median of any round, up to ln 2 */
+    float last_loss; /* the median of the last round that had one */
 } rf_census;
 
 /* Takes in what round number `round` has found by itself. */

@@ -70,6 +70,13 @@ static json_t *describe_guard(const rf_guard *guard)
     return list;
 }
 
+static json_t *describe_census(rf_census census)
+{
+    return json_pack("{sf sf sf}", "examples", (double)census.examples, "loss",
+                     (double)census.loss, "last_loss",
+                     (double)census.last_loss);
+}
+
 /* Takes `list` over, and leaves it out if it is empty. */
 static json_t *add_list(json_t *object, const char *key, json_t *list)
 {
@@ -108,10 +115,7 @@ json_t *rf_review_of(const rf_round *round, const rf_guard *guard,
         review =
             rf_json_set(review, "lr_factor", json_real(round->rate_factor));
     if (round->census.examples > 0)
-        review = rf_json_set(review, "census",
-                             json_pack("{sf sf}", "examples",
-                                       (double)round->census.examples, "loss",
-                                       (double)round->census.loss));
+        review = rf_json_set(review, "census", describe_census(round->census));
     review = add_list(review, RF_KEY_REFUSALS, refusals);
     review = add_list(review, "capped", capped);
     review = add_list(review, "cleared", cleared);
@@ -128,7 +132,8 @@ void rf_review_recall(rf_coordinator *coordinator, rf_guard *guard,
         rf_coordinator_set_rate_factor(coordinator, factor);
     const json_t *counted = json_object_get(record, "census");
     rf_census census = {(float)rf_json_number_at(counted, "examples"),
-                        (float)rf_json_number_at(counted, "loss")};
+                        (float)rf_json_number_at(counted, "loss"),
+                        (float)rf_json_number_at(counted, "last_loss")};
     if (census.examples > 0 && census.loss >= 0)
         rf_coordinator_set_census(coordinator, census);
     json_array_foreach (json_object_get(record, RF_KEY_REFUSALS), i, item) {
