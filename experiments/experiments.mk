@@ -1,7 +1,7 @@
 # make experiments CIFAR=PATH  the studies of docs/experiments.md, then their
 #                              tables and plots
 #
-# FEMNIST, PLAYS, MOTION and CIFAR100 name the other data; a study whose data
+# FEMNIST, PLAYS and CIFAR100 name the other data; a study whose data
 # are not given is left out. SIZE=paper is the published scale, and STUDIES picks
 # some by name. An interrupted study goes on where it was.
 
@@ -11,7 +11,6 @@ STUDY_FOLDER ?= runs/experiments/$(SIZE)
 
 DATA_OF_femnist := FEMNIST
 DATA_OF_shakespeare := PLAYS
-DATA_OF_motionsense := MOTION
 DATA_OF_cifar-100 := CIFAR100
 data_of = $($(or $(DATA_OF_$(1)),CIFAR))
 FEASIBLE = $(foreach study,$(STUDIES),$(if $(call data_of,$(study)),$(study)))

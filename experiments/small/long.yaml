@@ -9,4 +9,4 @@ sweep:
     top-n, factors: {strategy: top-n, aggregate: factors}
     collective, factors: {strategy: collective, aggregate: factors}
     collective, fedhm: {strategy: collective, aggregate: fedhm}
-    default:
+    truncated, muon: {aggregate: truncated}
