@@ -83,7 +83,8 @@ static rf_status compare_folds(network *got, network *wanted, cohort *c,
     if (mixed)
         keeps[3] = RF_KEEP_ALL;
     RF_TRY(network_decompose(wanted, GRAM, RF_KEEP_ALL, err));
-    RF_TRY(cohort_init(c, wanted, keeps, err));
+    RF_TRY(cohort_init(c, wanted, keeps,
+                       rule == RF_CLASS_MEANS ? RF_TOP_N : RF_COLLECTIVE, err));
     train(c);
     RF_TRY(network_fold(got, c, rule, err));
     RF_TRY(network_fold(wanted, c, rule, err));
@@ -158,7 +159,7 @@ static rf_status fold_and_probe(network *net, cohort *c, rf_error *err)
     const rf_keep keeps[CLIENTS] = {100, 100, 100, 100, 100,
                                     200, 200, 200, 500, 500};
     RF_TRY(network_decompose(net, GRAM, RF_KEEP_ALL, err));
-    RF_TRY(cohort_init(c, net, keeps, err));
+    RF_TRY(cohort_init(c, net, keeps, RF_COLLECTIVE, err));
     train(c);
     RF_TRY(network_fold(net, c, RF_FEDHM, err));
     return probe_mean(net, c, err);

@@ -36,6 +36,7 @@ static const check on_each_gpu[] = {
     {"fedhm", check_rule, RF_FEDHM},
     {"factors", check_rule, RF_FACTORS},
     {"delta", check_rule, RF_DELTA},
+    {"class-means", check_rule, RF_CLASS_MEANS},
     {"fedhm, large", check_large_fold},
     {"fault checks raise no false alarm", check_false_alarms},
 };

@@ -185,7 +185,8 @@ static rf_status cut_shard(void *context, size_t client, size_t worker,
 }
 
 rf_status cohort_init(cohort *c, const network *net,
-                      const rf_keep keeps[CLIENTS], rf_error *err)
+                      const rf_keep keeps[CLIENTS], rf_strategy strategy,
+                      rf_error *err)
 {
     static const char *const names[CLIENTS] = {"a", "b", "c", "d", "e",
                                                "f", "g", "h", "i", "j"};
@@ -194,8 +195,7 @@ rf_status cohort_init(cohort *c, const network *net,
         members[i] = (rf_member){names[i], keeps[i]};
         c->shares[i] = 1.0 / CLIENTS;
     }
-    dealing d = {
-        c, net, {RF_COLLECTIVE, RF_SYSTEMATIC, SEED, 1, members, CLIENTS}};
+    dealing d = {c, net, {strategy, RF_SYSTEMATIC, SEED, 1, members, CLIENTS}};
     RF_TRY(rf_plan_create(&c->plan, net->model, members, CLIENTS, err));
     RF_TRY(rf_pool_run(net->backend->pool, net->count, deal_layer, &d, err));
     RF_TRY(compute_terms(net, c->plan, err));

@@ -3,6 +3,7 @@
 #define RF_BENCH_GPU_NETWORK_H
 
 #include "aggregation/aggregate.h"
+#include "sampling/strategy.h"
 #include "spectral/svd.h"
 
 #define CLIENTS 10
@@ -52,7 +53,8 @@ typedef struct {
 
 /* From whole spectra. It too starts zeroed, and is cleared in any case. */
 rf_status cohort_init(cohort *c, const network *net,
-                      const rf_keep keeps[CLIENTS], rf_error *err);
+                      const rf_keep keeps[CLIENTS], rf_strategy strategy,
+                      rf_error *err);
 void cohort_clear(cohort *c);
 
 rf_status network_fold(network *net, cohort *c, rf_rule rule, rf_error *err);

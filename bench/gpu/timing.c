@@ -273,7 +273,7 @@ static rf_status time_fold(fixture *f, const double *peer, rf_error *err)
     rf_keep keeps[CLIENTS];
     for (size_t c = 0; c < CLIENTS; c++)
         keeps[c] = KEEP;
-    RF_TRY(cohort_init(&f->cohort, &f->net, keeps, err));
+    RF_TRY(cohort_init(&f->cohort, &f->net, keeps, RF_COLLECTIVE, err));
     RF_TRY(race("aggregation, from and to the host", fold_from_host, f,
                 peer[FOLD_HOST], FOLD_AIM, err));
     RF_TRY(probe_mean(&f->net, &f->cohort, err));
