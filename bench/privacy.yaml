@@ -7,6 +7,7 @@ clients: 3000
 per-round: 300
 rounds: 100
 keep: 0.1
+aggregate: truncated
 budget: uniform
 batch: 5
 lr: 0.1
