@@ -49,6 +49,34 @@ static void add_mean_term(double *w, rf_model *const *shards,
     free(u);
 }
 
+/* w += share * the product of the mean factors of the class of `client`, whose
+ * clipped members have made only a part of their change to each factor. */
+static void add_class_mean(double *w, const federation *f, const double *shares,
+                           size_t layer, size_t client)
+{
+    const rf_tensor *t = &f->sent[client]->tensors[layer];
+    size_t rows = rf_tensor_rows(t), cols = rf_tensor_cols(t), n = t->terms;
+    double *u = rf_calloc(n * (rows + cols), sizeof *u), total = 0;
+    CHECK(u);
+    const double *v = u + rows * n;
+    const float *sent = t->data;
+    for (size_t c = 0; c < f->count; c++) {
+        if (f->plan->keeps[c] != f->plan->keeps[client])
+            continue;
+        const float *trained = f->trained[c]->tensors[layer].data;
+        double part = scales ? scales[c] : 1;
+        total += shares[c];
+        for (size_t i = 0; i < n * (rows + cols); i++)
+            u[i] += shares[c] * (part * trained[i] + (1 - part) * sent[i]);
+    }
+    for (size_t i = 0; shares[client] > 0 && i < n; i++)
+        for (size_t r = 0; r < rows; r++)
+            for (size_t j = 0; j < cols; j++)
+                w[r * cols + j] += shares[client] / (total * total) *
+                                   u[r * n + i] * v[i * cols + j];
+    free(u);
+}
+
 static void apply_formula(rf_tensor *t, const federation *f, size_t layer,
                           rf_rule rule, const double *shares)
 {
@@ -61,12 +89,18 @@ static void apply_formula(rf_tensor *t, const federation *f, size_t layer,
             add_mean_term(w, f->sent, shares, f->count, layer, i, -1);
         }
     } else {
-        add_tensor(w, t, rule == RF_DELTA);
+        bool adds = rule == RF_DELTA || rule == RF_CLASS_MEANS;
+        add_tensor(w, t, adds);
         for (size_t c = 0; c < f->count; c++) {
+            const rf_tensor *sent = &f->sent[c]->tensors[layer];
+            if (rule == RF_CLASS_MEANS && sent->terms) {
+                add_class_mean(w, f, shares, layer, c);
+                add_tensor(w, sent, -shares[c]);
+                continue;
+            }
             double scale = scales ? scales[c] : 1;
             add_tensor(w, &f->trained[c]->tensors[layer], shares[c] * scale);
-            add_tensor(w, &f->sent[c]->tensors[layer],
-                       shares[c] * ((rule != RF_DELTA) - scale));
+            add_tensor(w, sent, shares[c] * (!adds - scale));
         }
     }
     rf_dtype_decode(t->data, w, RF_F64, rf_tensor_values(t, 0));
@@ -340,6 +374,109 @@ static void test_folding_survives_any_failed_allocation(void **state)
     federation_destroy(&f);
 }
 
+/* ---- Class means --------------------------------------------------------- */
+
+static void test_a_class_goes_in_as_the_mean_of_its_factors(void **state)
+{
+    static const char *const fleets[] = {"0.3", "0.1,0.4,0.999", "0.1,0.4,1",
+                                         "1"};
+    for (size_t i = 0; i < RF_COUNT(fleets); i++) {
+        federation f = federation_of_top_n(model_of_every_role(), fleets[i], 9);
+        check_rule(&f, RF_CLASS_MEANS, 0);
+        check_rule(&f, RF_CLASS_MEANS, 1.5);
+        federation_destroy(&f);
+    }
+}
+
+static void test_class_means_may_fill_several_stacks(void **state)
+{
+    rf_model *model = empty_model();
+    add_whole_tensor(model, "large", RF_ROLE_FACTOR, RF_F32, SHAPE(325, 326));
+    federation f = federation_of_top_n(model, "0.99,0.5,0.01", 6);
+    check_rule(&f, RF_CLASS_MEANS, 0);
+    federation_destroy(&f);
+}
+
+/* So a class loses its first member, or all, or all that are not clipped. */
+static void test_class_means_take_clipped_members_whoever_answers(void **state)
+{
+    static const double parts[] = {1, 0.25, 0, 1e-4, 0.5, 1};
+    federation f = federation_of_top_n(model_of_every_role(), "0.1,0.4,1",
+                                       RF_COUNT(parts));
+    scales = parts;
+    for (size_t answered = 1; answered < 1U << f.count; answered++) {
+        for (size_t c = 0; c < f.count; c++)
+            f.examples[c] = (double)((answered >> c & 1) * (c + 1));
+        check_rule(&f, RF_CLASS_MEANS, 0);
+    }
+    scales = NULL;
+    federation_destroy(&f);
+}
+
+/* Each client keeps all of what it was sent, and 1 - rate of the rest. */
+static void test_the_tail_fades_by_the_share_that_lacks_it(void **state)
+{
+    const rf_fade fade = {0.7, .keeps_tail = true};
+    federation f = federation_of_top_n(model_of_every_role(), "0.1,0.4,1", 6);
+    double shares[FEDERATION_CLIENTS];
+    CHECK(rf_aggregate_shares(shares, f.plan, f.examples, 0));
+    for (backend_kind kind = 0; kind < BACKEND_KINDS; kind++) {
+        aggregator *g = aggregator_create(&f, kind, 2);
+        CHECK_OK(rf_aggregate_truncate(&g->a, shares, fade, &err));
+        for (size_t l = TALL; l <= BIAS; l++) {
+            const rf_tensor *t = &f.model->tensors[l];
+            size_t count = rf_tensor_values(t, 0);
+            double *w = rf_calloc(count, sizeof *w);
+            float *expected = rf_malloc(count, sizeof *expected);
+            CHECK(w && expected);
+            add_tensor(w, t, 1 - fade.rate);
+            for (size_t c = 0; c < f.count; c++)
+                add_tensor(w, &f.sent[c]->tensors[l], fade.rate * shares[c]);
+            rf_dtype_decode(expected, w, RF_F64, count);
+            CHECK_CLOSE(g->a.model->tensors[l].data, expected, count,
+                        sqrt(1000) * FLT_EPSILON);
+            free(expected);
+            free(w);
+        }
+        aggregator_destroy(g);
+    }
+    federation_destroy(&f);
+}
+
+static void test_class_means_survive_any_failed_allocation(void **state)
+{
+    const double shares[] = {0.1, 0.2, 0.3, 0.1, 0.1, 0.2};
+    const rf_fade fade = {1, .keeps_tail = true};
+    federation f = federation_of_top_n(model_of_every_role(), "0.1,0.4,1", 6);
+    for (backend_kind kind = 0; kind < BACKEND_KINDS; kind++) {
+        aggregator *g = aggregator_create(&f, kind, 2);
+        for (long nth = 1; STARVES(
+                 nth, rf_aggregate_fold(&g->a, RF_CLASS_MEANS, shares, &err));
+             nth++)
+            continue;
+        for (long nth = 1;
+             STARVES(nth, rf_aggregate_truncate(&g->a, shares, fade, &err));
+             nth++)
+            continue;
+        aggregator_destroy(g);
+    }
+    federation_destroy(&f);
+}
+
+static void test_a_member_that_cannot_be_read_fails_its_class(void **state)
+{
+    federation f = federation_of_top_n(model_of_every_role(), "0.4", 2);
+    f.examples[1] = 0;
+    aggregator *g = aggregator_create(&f, OPENBLAS, 2);
+    g->a.layers = (size_t[]){TALL};
+    g->a.layer_count = 1;
+    CHECK_FAILS(
+        rf_aggregate_fold(&g->a, RF_CLASS_MEANS, (double[]){0.5, 0.5}, &err),
+        RF_EIO, "tall");
+    aggregator_destroy(g);
+    federation_destroy(&f);
+}
+
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
@@ -356,6 +493,12 @@ int main(int argc, char **argv)
         cmocka_unit_test(test_bytes_do_not_depend_on_the_threads),
         cmocka_unit_test(test_an_update_that_cannot_be_read_fails_the_fold),
         cmocka_unit_test(test_folding_survives_any_failed_allocation),
+        cmocka_unit_test(test_a_class_goes_in_as_the_mean_of_its_factors),
+        cmocka_unit_test(test_class_means_may_fill_several_stacks),
+        cmocka_unit_test(test_class_means_take_clipped_members_whoever_answers),
+        cmocka_unit_test(test_the_tail_fades_by_the_share_that_lacks_it),
+        cmocka_unit_test(test_class_means_survive_any_failed_allocation),
+        cmocka_unit_test(test_a_member_that_cannot_be_read_fails_its_class),
     };
     return test_main(tests, RF_COUNT(tests), argc, argv);
 }

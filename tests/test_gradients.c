@@ -6,8 +6,10 @@
 
 enum { BATCH = 5, PROBES = 12 };
 
-/* Large enough that a mistake in it cannot hide behind the data's gradient. */
+/* Large enough that a mistake in them cannot hide behind the data's gradient.
+ */
 #define DECAY 0.02
+#define DENSE_DECAY 0.05
 
 /* A loss near 1 from float activations is good to about 3e-7, which a step of
  * 1e-3 turns into 3e-4. */
@@ -16,13 +18,11 @@ enum { BATCH = 5, PROBES = 12 };
 
 static const rf_extent image = {3, 7, 6};
 
-/* |U diag(omega) V|^2 of the layers that decay, from the dense weight. */
+/* |U diag(omega) V|^2 of a layer held as terms, from the dense weight. */
 static double squared_norm(const rf_tensor *t)
 {
     if (t->terms == 0)
-        return t->role == RF_ROLE_FACTOR
-                   ? rf_sum_squares(t->data, held_values(t))
-                   : 0;
+        return rf_sum_squares(t->data, held_values(t));
     size_t cols = rf_tensor_cols(t);
     double total = 0;
     for (size_t at = 0; at < rf_tensor_rows(t) * cols; at++) {
@@ -35,14 +35,23 @@ static double squared_norm(const rf_tensor *t)
     return total;
 }
 
+static double decay_of(const rf_tensor *t)
+{
+    return t->terms || t->role == RF_ROLE_FACTOR ? DECAY
+           : t->role == RF_ROLE_DENSE            ? DENSE_DECAY
+                                                 : 0;
+}
+
 /* Returns the loss with its decay, and unless NULL fills `gradient`, which is
  * shaped like the shard. */
 static double differentiate(rf_model *gradient, const toy *t,
                             const rf_model *shard, size_t micro_batch,
                             const rf_kernels *kernels)
 {
-    rf_recipe recipe = {
-        .batch = BATCH, .micro_batch = micro_batch, .decay = DECAY};
+    rf_recipe recipe = {.batch = BATCH,
+                        .micro_batch = micro_batch,
+                        .decay = DECAY,
+                        .dense_decay = DENSE_DECAY};
     rf_trainer *trainer;
     CHECK_OK(rf_trainer_create(&trainer, &t->network, shard, &recipe, kernels,
                                &err));
@@ -55,7 +64,8 @@ static double differentiate(rf_model *gradient, const toy *t,
         rf_weights_unpack(gradient, trainer->program, trainer->pass.gradient);
     rf_trainer_destroy(trainer);
     for (size_t i = 0; i < shard->count; i++)
-        loss += DECAY / 2 * squared_norm(&shard->tensors[i]);
+        loss +=
+            decay_of(&shard->tensors[i]) / 2 * squared_norm(&shard->tensors[i]);
     return loss;
 }
 

@@ -49,7 +49,7 @@ def test_a_hostile_majority_teaches_the_opposite(tmp_path, data, attack):
     assert refract("simulate", data=data, out=tmp_path, **flags)["test_accuracy"] < 0.15
 
 
-@pytest.mark.parametrize("rule", ["truncated", "fedhm"])
+@pytest.mark.parametrize("rule", ["class-means", "truncated", "fedhm"])
 def test_a_restart_or_more_ranks_change_nothing(tmp_path, data, rule):
     flags = TEN | {"data": data, "per_round": 6, "schedule": "constant"}
     flags |= {"attackers": 0.2, "dropouts": 0.2, "set_aside": 2, "aggregate": rule}

@@ -15,7 +15,7 @@ from safetensors.numpy import load_file
 from examples import wire
 from tests.releases.surface import surface
 from tests.sdk.real_server import run_round
-from tests.support.program import BUILD, ROOT, metrics_of, refract
+from tests.support.program import BUILD, ROOT, metrics_of, options_of, refract, refusal
 from tests.support.serving import Device, Server, lab_fixture, turnout  # noqa: F401
 
 RELEASES = sorted(x.parent for x in ROOT.glob("tests/releases/*/facts.json"))
@@ -53,6 +53,18 @@ def test_a_run_resumes_to_the_model_that_its_release_made(old):
     assert refract("report", run)["runs"] == 1
     best = (run / "best.safetensors").read_bytes()
     assert best == (run / "model.safetensors").read_bytes()
+
+
+def test_a_run_resumes_with_its_own_method(old):
+    run = old / "simulated"
+    before = options_of(run)
+    flags = {"out": run, "resume": True, "rounds": 3}
+    assert "weight-decay" in refusal("simulate", weight_decay=0.025, **flags)
+    refract("simulate", **flags)
+    after = options_of(run)
+    for key in "aggregate", "server-optimizer", "server-lr", "lr", "momentum", "fade":
+        assert after[key] == before[key]
+    assert after["weight-decay"] == before.get("weight-decay", "0")
 
 
 def test_a_private_run_remembers_what_it_has_spent(old):

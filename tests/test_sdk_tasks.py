@@ -276,6 +276,7 @@ def test_waits_and_unknown_or_stale_tasks_are_passed_over(mock):
         ("task", message(training(recipe={"micro_batch": 4097})), "4097"),
         ("task", message(training(recipe={"rate": np.nan})), "rate is nan"),
         ("task", message(training(recipe={"momentum": 1})), "momentum is 1"),
+        ("task", message(training(recipe={"dense_decay": -1})), "dense_decay is -1"),
     ],
     ids=lambda x: x if isinstance(x, str) else "",
 )

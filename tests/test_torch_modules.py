@@ -54,7 +54,7 @@ def task_for(model, residual=False, **recipe):
         tensors[name] = t
     usual = {"client": "a", "round": 1, "seed": 1, "epochs": 1, "batch": 4}
     usual |= {"rate": 0.1, "momentum": 0.9, "decay": 0, "clip_lr": 0, "clip_norm": 0}
-    usual |= {"flip_crop": False, "holdout": 0, "cancelled": False}
+    usual |= {"flip_crop": False, "holdout": 0, "cancelled": False, "dense_decay": 0}
     return SimpleNamespace(tensors=tensors, metadata={}.get, **usual | recipe)
 
 
@@ -286,6 +286,20 @@ def test_cliplr_and_decay_apply_to_any_optimiser(optimizer):
     shares = torch.tensor([[1], [0.5], [0.25]])
     torch.testing.assert_close(moves(clip_lr=0.5), moves() * shares)
     assert not torch.allclose(moves(decay=10), moves(), atol=1e-3)
+
+
+def test_each_decay_is_for_its_own_tensors():
+    def trained(**recipe):
+        torch.manual_seed(0)
+        task = task_for(small(), **recipe)
+        before = task.tensors["0.bias"].values.copy()
+        trainer_of(small).train(task, examples(4, 6))
+        return before, task.tensors["0.bias"].values, task.tensors["0.weight"].v
+
+    (before, bias, v), (_, decayed, same_v) = trained(), trained(dense_decay=2)
+    torch.testing.assert_close(decayed, bias - 0.1 * 2 * before)
+    torch.testing.assert_close(same_v, v)
+    torch.testing.assert_close(trained(decay=2)[1], bias)
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float64])

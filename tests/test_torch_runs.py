@@ -34,9 +34,13 @@ from tests.support.torch_runs import (
 pytestmark = [pytest.mark.binding, pytest.mark.filterwarnings("ignore:a shard at keep")]
 
 
-@pytest.mark.parametrize(("keep", "strategy"), [(0.1, "unbiased"), (1, "top-n")])
-def test_the_recipe_is_the_native_trainers(lab, tmp_path, keep, strategy):
-    """Full batches, so that the order of the examples is of no account."""
+@pytest.mark.parametrize(
+    ("keep", "strategy", "weight_decay"),
+    [(0.1, "unbiased", 0), (1, "top-n", 0), (0.1, "top-n", 0.1), (1, "top-n", 0.1)],
+)
+def test_the_recipe_is_the_native_trainers(lab, tmp_path, keep, strategy, weight_decay):
+    """Full batches, so that the order of the examples is of no account. The weight
+    decay begins in the second round, once there is a census."""
     pixels, labels = fashion("t10k")
     pixels, labels = pixels[:24, None], labels[:24] % 4
     data = write_idx(tmp_path / "data", "train", pixels, labels)
@@ -46,13 +50,15 @@ def test_the_recipe_is_the_native_trainers(lab, tmp_path, keep, strategy):
     flags |= {"clients": 1, "keep": keep, "strategy": strategy, "aggregate": "delta"}
     flags |= {"rounds": 1, "epochs": 3, "batch": 24, "lr": 0.05, "decay": 0.01}
     flags |= {"clip_lr": 3, "threads": 1}
+    if weight_decay:
+        flags |= {"weight_decay": weight_decay, "rounds": 2}
     program("simulate", out=tmp_path / "native", **flags)
     server = lab.serve(**flags)
     dataset = TensorDataset(torch.tensor(pixels) / 255, torch.tensor(labels))
     join(server, lambda: Cnn((1, 28, 28), 4), dataset, name="client-0")
     server.ends()
 
-    (ours,), (native,) = metrics_of(lab.run), metrics_of(tmp_path / "native")
+    ours, native = metrics_of(lab.run)[-1], metrics_of(tmp_path / "native")[-1]
     assert ours["train_loss"] == pytest.approx(native["train_loss"], rel=1e-4)
     before, actual = load_file(start), load_file(lab.run / "model.safetensors")
     for name, expected in load_file(tmp_path / "native/model.safetensors").items():

@@ -151,7 +151,7 @@ static void inspect_as_device(int kind, const uint8_t *bytes, size_t size)
     REQUIRE(r->epochs >= 1 && r->batch >= 1 &&
             r->micro_batch <= RF_MAX_MICRO_BATCH);
     REQUIRE(r->rate >= 0 && r->momentum >= 0 && r->momentum < 1 &&
-            r->decay >= 0);
+            r->decay >= 0 && r->dense_decay >= 0);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

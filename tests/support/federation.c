@@ -26,7 +26,8 @@ static void train(rf_model *shard, rf_random *random)
                 ((float *)t->data)[i] += (float)rf_random_normal(random) / 2;
 }
 
-federation federation_create(rf_model *model, const char *fleet, size_t clients)
+static federation deal(rf_model *model, const char *fleet, size_t clients,
+                       rf_strategy strategy)
 {
     CHECK(clients <= FEDERATION_CLIENTS && model->count <= FEDERATION_LAYERS);
     rf_fleet classes;
@@ -34,7 +35,7 @@ federation federation_create(rf_model *model, const char *fleet, size_t clients)
     CHECK_OK(rf_fleet_parse(&classes, fleet, &err));
     CHECK_OK(rf_fleet_enlist(&members, &classes, clients, &err));
     rf_random random = test_random("federation");
-    rf_dealer dealer = {RF_UNBIASED, .seed = rf_random_bits(&random),
+    rf_dealer dealer = {strategy, .seed = rf_random_bits(&random),
                         .members = members, .member_count = clients};
     federation f = {model, plan_with_random_terms(model, &dealer),
                     .count = clients};
@@ -47,6 +48,17 @@ federation federation_create(rf_model *model, const char *fleet, size_t clients)
         f.examples[c] = (double)(1 + rf_random_below(&random, 600));
     }
     return f;
+}
+
+federation federation_create(rf_model *model, const char *fleet, size_t clients)
+{
+    return deal(model, fleet, clients, RF_UNBIASED);
+}
+
+federation federation_of_top_n(rf_model *model, const char *fleet,
+                               size_t clients)
+{
+    return deal(model, fleet, clients, RF_TOP_N);
 }
 
 void federation_destroy(federation *f)

@@ -23,6 +23,10 @@ rf_model *model_of_every_role(void);
  * has some examples, and has changed every value that it was sent. */
 federation federation_create(rf_model *model, const char *fleet,
                              size_t clients);
+
+/* The same, with every client given the leading terms. */
+federation federation_of_top_n(rf_model *model, const char *fleet,
+                               size_t clients);
 void federation_destroy(federation *f);
 
 /* An aggregation into a copy of the model. Updates come through the scratch

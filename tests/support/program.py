@@ -56,6 +56,12 @@ def metrics_of(run):
     return [json.loads(x) for x in (run / "metrics.jsonl").read_text().splitlines()]
 
 
+def options_of(run):
+    """What run.yaml records, as text."""
+    lines = (run / "run.yaml").read_text().splitlines()[1:]
+    return dict(line.split(": ", 1) for line in lines)
+
+
 def model_bytes(run):
     return (run / "model.safetensors").read_bytes()
 
