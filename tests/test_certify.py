@@ -103,7 +103,11 @@ def test_an_onnx_export_is_certified_as_its_checkpoint_is(mlp, data, tmp_path):
         assert a["margin"] == pytest.approx(b["margin"], abs=1e-4)
 
 
-def test_a_network_with_norms_is_certified_over_the_reals(trained, data):
+def test_a_network_with_norms_is_certified_over_the_reals(tmp_path, data):
+    """How much the bounds lose depends on the weights, so the method is named."""
+    trained = tmp_path / "trained"
+    flags = {"clients": 4, "partition": "iid", "rounds": 10, "lr": 0.1, "keep": 0.2}
+    refract("simulate", data=data, out=trained, aggregate="truncated", **flags)
     record = refract(
         "certify",
         trained,

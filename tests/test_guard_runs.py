@@ -31,11 +31,13 @@ def listed(run, key):
     return [x for record in metrics_of(run) for x in record.get(key, [])]
 
 
-def test_a_device_with_unusual_data_keeps_its_whole_say(tmp_path):
+@pytest.mark.parametrize("rule", ["auto", "truncated"])
+def test_a_device_with_unusual_data_keeps_its_whole_say(tmp_path, rule):
     labels = fashion("train")[1]
     rows = np.r_[np.flatnonzero(labels < 2)[:3600], np.flatnonzero(labels >= 2)[:400]]
     flags = BY_OWNER | {
-        "data": write_owned(tmp_path / "a.npz", rows, np.arange(4000) // 400)
+        "data": write_owned(tmp_path / "a.npz", rows, np.arange(4000) // 400),
+        "aggregate": rule,
     }
     assert refract("simulate", out=tmp_path / "on", **flags)["test_accuracy"] > 0.6
     refract("simulate", out=tmp_path / "off", guard=0, **flags)
@@ -43,12 +45,13 @@ def test_a_device_with_unusual_data_keeps_its_whole_say(tmp_path):
     assert listed(tmp_path / "on", "refusals") == []
 
 
-def test_a_large_site_among_tiny_ones_still_teaches_the_model(tmp_path):
+@pytest.mark.parametrize("rule", ["auto", "truncated"])
+def test_a_large_site_among_tiny_ones_still_teaches_the_model(tmp_path, rule):
     rows = np.arange(2180)
     data = write_owned(tmp_path / "a.npz", rows, np.minimum(rows // 20, 9))
+    flags = BY_OWNER | {"data": data, "aggregate": rule}
     guarded, bare = (
-        refract("simulate", data=data, out=tmp_path / str(x), guard=x, **BY_OWNER)
-        for x in (3, 0)
+        refract("simulate", out=tmp_path / str(x), guard=x, **flags) for x in (3, 0)
     )
     assert guarded["test_accuracy"] > bare["test_accuracy"] - 0.02
     assert listed(tmp_path / "3", "refusals") == []

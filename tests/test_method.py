@@ -1,11 +1,12 @@
-"""The default method against its formulas, and what `--record` measures."""
+"""The truncated rule against its formulas, and what `--record` measures."""
 
 import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
 import refract as binding
-from tests.support.program import metrics_of, model_bytes, refract, refusal
+from tests.support.formulas import pace, whitened
+from tests.support.program import metrics_of, model_bytes, options_of, refract, refusal
 
 FEW = {"clients": 6, "per_round": 3, "rounds": 2, "threads": 1}
 RANDOM = np.random.default_rng(5)
@@ -24,12 +25,6 @@ def answers(client, round_):
     return (client, round_) != (2, 2)  # the one strong client misses a round
 
 
-def whitened(matrix):
-    u, s, v = np.linalg.svd(matrix, full_matrices=False)
-    flat = np.minimum(s / (1e-3 * s[0]), 1)
-    return u * flat @ v * np.linalg.norm(s) / np.linalg.norm(flat)
-
-
 def by_the_formulas():
     w, b, w_moment, b_moment = START["w"].astype(float), START["b"], 0, 0
     for round_ in range(1, ROUNDS + 1):
@@ -41,8 +36,8 @@ def by_the_formulas():
             sent = u[:, : TERMS[c]], v[: TERMS[c]]
             change += (np.matmul(*stepped(*sent, c)) - np.matmul(*sent)) / len(clients)
             held[: TERMS[c]] += 1 / len(clients)
-        pace = (1 + np.cos(np.pi * (round_ - 1) / ROUNDS)) / 2
-        kept = (1 - FADE * pace * (1 - held)) * (np.arange(len(s)) < max(TERMS))
+        fade = FADE * pace(round_, ROUNDS)
+        kept = (1 - fade * (1 - held)) * (np.arange(len(s)) < max(TERMS))
         w_moment = MOMENTUM * w_moment + change
         w = u * kept @ v + RATE * whitened(change + MOMENTUM * w_moment)
         b_moment = MOMENTUM * b_moment + 0.5
@@ -52,7 +47,7 @@ def by_the_formulas():
 
 @pytest.mark.binding
 @pytest.mark.filterwarnings("ignore:round 2 leaves out")
-def test_the_default_truncates_fades_and_whitens(tmp_path):
+def test_truncated_cuts_fades_and_whitens(tmp_path):
     def train(task, client):
         w = task.tensors["w"]
         w.u[:], w.v[:] = stepped(w.u, w.v, client)
@@ -67,6 +62,7 @@ def test_the_default_truncates_fades_and_whitens(tmp_path):
         keep="0.2:2,0.5:1",
         factorize="w",
         rounds=ROUNDS,
+        aggregate="truncated",
         server_lr=RATE,
         server_momentum=MOMENTUM,
         fade=FADE,
@@ -95,8 +91,9 @@ def test_it_converges_however_much_the_clients_solve_in_a_round(tmp_path, solved
 @pytest.mark.parametrize(
     ("flags", "method"),
     [
-        ({}, "top-n truncated spectral muon"),
-        ({"keep": 1}, "top-n truncated spectral muon"),
+        ({}, "top-n class-means spectral scaled-muon"),
+        ({"keep": 1}, "top-n class-means spectral scaled-muon"),
+        ({"aggregate": "truncated"}, "top-n truncated spectral muon"),
         ({"strategy": "top-n"}, "top-n fedhm uniform none"),
         ({"aggregate": "factors"}, "collective factors uniform none"),
         (
@@ -112,8 +109,7 @@ def test_naming_a_published_part_selects_the_published_method(
 ):
     flags = flags | ({"init": trained} if "init" in flags else {})
     refract("simulate", data=data, out=tmp_path, **FEW | {"rounds": 1}, **flags)
-    lines = (tmp_path / "run.yaml").read_text().splitlines()[1:]
-    run = dict(line.split(": ", 1) for line in lines)
+    run = options_of(tmp_path)
     keys = ("strategy", "aggregate", "budget", "server-optimizer")
     assert " ".join(run[key] for key in keys) == method
 

@@ -235,9 +235,10 @@ def test_a_score_of_the_clients_own_chooses_and_stops(simulate, best, chosen):
         return refract.Report(10, 1 / task.round, scores={"dice": dice})
 
     flags = {"evaluate_client": evaluate_client, "rounds": 9, "eval_every": 1}
+    flags |= {"schedule": "constant"}  # so that a shorter run takes the same steps
     run = simulate(best=best, patience=2, **flags)
     assert (run.best_round, len(run.metrics)) == (chosen, chosen + 2)
-    short = simulate("short", rounds=chosen)
+    short = simulate("short", rounds=chosen, schedule="constant")
     assert tensor_bytes(run.best) == tensor_bytes(short.model)
     with pytest.raises(refract.InputError, match="has no holdout_dise"):
         simulate("misspelt", best="dise", **flags)

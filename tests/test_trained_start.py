@@ -13,7 +13,7 @@ from tests.support.serving import enrol, lab_fixture, tensor_bytes  # noqa: F401
 
 METHOD = ["residual", "aggregate", "server-optimizer", "lr"]
 FINE_TUNING = ["frozen", "delta", "none", "0.0005"]
-FROM_SCRATCH = ["none", "truncated", "muon", "0.015"]
+FROM_SCRATCH = ["none", "class-means", "scaled-muon", "0.1"]
 MODEL = {"width": 0.5, "threads": 1, "clients": 2, "partition": "iid", "rounds": 6}
 
 
@@ -51,14 +51,14 @@ def test_a_dense_model_never_falls(tmp_path, images, dense, flags):
 
 def test_whole_layers_need_no_residual(tmp_path, images, dense):
     assert_keeps_its_score(dense, images, tmp_path, keep=1)
-    assert method_of(tmp_path) == ["none", "truncated", "none", "0.0005"]
+    assert method_of(tmp_path) == ["none", "class-means", "none", "0.0005"]
 
 
 def test_nor_does_a_model_that_its_shards_hold(tmp_path, images):
     first, second = tmp_path / "first", tmp_path / "second"
     refract("simulate", data=images, out=first, **MODEL | {"rounds": 20, "batch": 200})
     refract("simulate", init=first, data=images, out=second, rounds=1)
-    assert method_of(second) == ["none", "truncated", "none", "0.0005"]
+    assert method_of(second) == ["none", "class-means", "none", "0.0005"]
     before, after = (metrics_of(run)[-1] for run in (first, second))
     assert after["test_accuracy"] > before["test_accuracy"] - 0.01
 
