@@ -40,33 +40,37 @@ def decays_under(tmp_path, report, **flags):
 
 @pytest.mark.binding
 def test_it_is_a_running_mean_of_the_examples_and_the_highest_median_loss(tmp_path):
+    def median(round_):
+        return 0.1 * min(round_, 15 - round_, 6)
+
     def report(round_, client):
-        loss = 0.05 * min(round_, 12 - round_ % 12) * (1, 0.1, 50)[next(seats) % 3]
+        loss = median(round_) * (1, 0.1, 50)[next(seats) % 3]
         return binding.Report(examples=20 * round_, loss=loss)
 
     seats = iter(range(100))
     decays = decays_under(tmp_path, report, clients=12, per_round=3, rounds=14)
-    examples, loss = 0, 0
+    wanted = {"examples": 0, "loss": 0, "last_loss": 0}
     for round_, census in enumerate(censuses(tmp_path / "run"), 1):
-        extra = 0.025 * census_decay(examples, loss)
+        extra = 0.025 * census_decay(**wanted)
         assert decays[round_ - 1] == pytest.approx((1e-4 + extra, extra), 1e-5)
-        examples += (12 * 20 * round_ - examples) / min(round_, 10)
-        loss = max(loss, 0.05 * min(round_, 12 - round_ % 12))
-        assert census == pytest.approx({"examples": examples, "loss": loss}, 1e-5)
+        wanted["examples"] += (12 * 20 * round_ - wanted["examples"]) / min(round_, 10)
+        wanted["last_loss"] = median(round_)
+        wanted["loss"] = max(wanted["loss"], median(round_))
+        assert census == pytest.approx(wanted, 1e-5)
 
 
 @pytest.mark.binding
 @pytest.mark.parametrize(("loss", "counted"), [(0.0, 0), (9.0, math.log(2))])
-def test_the_decay_follows_the_loss_as_far_as_ln_2(tmp_path, loss, counted):
+def test_the_decay_is_held_back_by_a_high_loss_or_none(tmp_path, loss, counted):
     """A trainer that reports no loss leaves it at 0."""
 
     def report(round_, client):
         return binding.Report(examples=500, loss=loss)
 
     decays = decays_under(tmp_path, report, clients=2, rounds=2, weight_decay=0.5)
-    wanted = pytest.approx({"examples": 1000, "loss": counted})
+    wanted = pytest.approx({"examples": 1000, "loss": counted, "last_loss": loss})
     assert censuses(tmp_path / "run") == [wanted] * 2
-    assert decays[1][1] == pytest.approx(0.5 if loss else 0)
+    assert decays[1][1] == pytest.approx(0.5 / 18**2 if loss else 0)
 
 
 @pytest.mark.parametrize(("guard", "most"), [(3, 7 * 50 + 9 * 50), (0, 10**5 + 350)])

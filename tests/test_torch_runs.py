@@ -36,7 +36,7 @@ pytestmark = [pytest.mark.binding, pytest.mark.filterwarnings("ignore:a shard at
 
 @pytest.mark.parametrize(
     ("keep", "strategy", "weight_decay"),
-    [(0.1, "unbiased", 0), (1, "top-n", 0), (0.1, "top-n", 0.1), (1, "top-n", 0.1)],
+    [(0.1, "unbiased", 0), (1, "top-n", 0), (0.1, "top-n", 1), (1, "top-n", 1)],
 )
 def test_the_recipe_is_the_native_trainers(lab, tmp_path, keep, strategy, weight_decay):
     """Full batches, so that the order of the examples is of no account. The weight

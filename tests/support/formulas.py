@@ -18,6 +18,7 @@ def census_whitening(examples):
     return np.log10(np.clip(examples / 2500, 1, 10))
 
 
-def census_decay(examples, loss):
+def census_decay(examples, loss, last_loss):
     """The factor of --weight-decay."""
-    return (1000 / max(examples, 600)) ** 0.75 * min(loss / np.log(2), 1)
+    scarcity = (1000 / max(examples, 600)) ** 0.75
+    return scarcity * loss / np.log(2) / max(last_loss / 0.5, 1) ** 2
