@@ -190,4 +190,6 @@ def test_factors_that_cancel_in_their_product_cannot_wreck_a_run(tmp_path, facto
 
     honest = miss("honest", 1, guard="auto")
     assert miss("guarded", factor, guard="auto") < honest + 0.03
+    # Without --clip-norm there is no reach, and its norm alone must give it away.
+    assert miss("unlimited", factor, guard="auto", clip_norm=0) < honest + 0.03
     assert miss("bare", factor) > honest + 0.1
