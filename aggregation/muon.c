@@ -113,9 +113,9 @@ static rf_status aim(void *context, size_t job, size_t worker, rf_error *err)
 /* Of its radius, the least norm by which a layer's step is measured. */
 #define LEAST_SIZE 0.25
 
-/* A direction under this share of the step that it would become is the fold's
- * rounding, of a layer that no client has changed. */
-#define LEAST_DIRECTION 1e-4
+/* A direction under this share of the radius is the fold's rounding, of a layer
+ * that no client has changed. */
+#define LEAST_DIRECTION 1e-5
 
 /* Its second moment is one number, the norm that the tensor started with. */
 static float *first_norm_of(const rf_change *c)
@@ -163,7 +163,7 @@ static rf_status aim_scaled(void *context, size_t job, size_t worker,
 
     double length = rf_whitens(t) ? whitened_length(c, o) : 0,
            norm = length > 0 ? norm_of(c->before, t) : 0;
-    if (norm > LEAST_DIRECTION * length)
+    if (norm > LEAST_DIRECTION * radius_of(c))
         s->strides[job] = (rf_stride){t, c->before, length / norm};
     return RF_OK;
 }

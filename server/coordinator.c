@@ -387,20 +387,24 @@ static void decide_rate(rf_coordinator *c)
 }
 
 /* The round's members stand for the fleet, each with no more examples than the
- * guard has believed. */
+ * guard has believed. The loss of less than a batch says little. */
 static void take_census(rf_coordinator *c)
 {
     rf_round *r = &c->round;
     if (!rf_settings_take_census(&c->settings))
         return;
-    double examples = 0, fleet = (double)(c->roster.count - c->roster.revoked);
+    double examples = 0, worst_loss = 0,
+           fleet = (double)(c->roster.count - c->roster.revoked);
     for (size_t seat = 0; seat < r->count; seat++) {
         double cap = r->cases[seat].verdict.weight_cap;
         examples += cap > 0 ? cap : r->examples[seat];
+        if (r->examples[seat] >= (double)c->settings.recipe.batch)
+            worst_loss = fmax(worst_loss, r->losses[seat]);
     }
     if (r->accepted)
         rf_census_add(&c->settings.census, r->number,
-                      examples * fleet / (double)r->accepted, median_loss(r));
+                      examples * fleet / (double)r->accepted, median_loss(r),
+                      worst_loss);
     r->census = c->settings.census;
 }
 

@@ -73,8 +73,8 @@ static json_t *describe_guard(const rf_guard *guard)
 static json_t *describe_census(rf_census census)
 {
     return json_pack("{sf sf sf}", "examples", (double)census.examples, "loss",
-                     (double)census.loss, "last_loss",
-                     (double)census.last_loss);
+                     (double)census.loss, "worst_loss",
+                     (double)census.worst_loss);
 }
 
 /* Takes `list` over, and leaves it out if it is empty. */
@@ -133,7 +133,7 @@ void rf_review_recall(rf_coordinator *coordinator, rf_guard *guard,
     const json_t *counted = json_object_get(record, "census");
     rf_census census = {(float)rf_json_number_at(counted, "examples"),
                         (float)rf_json_number_at(counted, "loss"),
-                        (float)rf_json_number_at(counted, "last_loss")};
+                        (float)rf_json_number_at(counted, "worst_loss")};
     if (census.examples > 0 && census.loss >= 0)
         rf_coordinator_set_census(coordinator, census);
     json_array_foreach (json_object_get(record, RF_KEY_REFUSALS), i, item) {

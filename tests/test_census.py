@@ -49,12 +49,13 @@ def test_it_is_a_running_mean_of_the_examples_and_the_highest_median_loss(tmp_pa
 
     seats = iter(range(100))
     decays = decays_under(tmp_path, report, clients=12, per_round=3, rounds=14)
-    wanted = {"examples": 0, "loss": 0, "last_loss": 0}
+    wanted = {"examples": 0, "loss": 0, "worst_loss": 0}
     for round_, census in enumerate(censuses(tmp_path / "run"), 1):
         extra = 0.025 * census_decay(**wanted)
         assert decays[round_ - 1] == pytest.approx((1e-4 + extra, extra), 1e-5)
         wanted["examples"] += (12 * 20 * round_ - wanted["examples"]) / min(round_, 10)
-        wanted["last_loss"] = median(round_)
+        holds_a_batch = 20 * round_ >= 32
+        wanted["worst_loss"] = median(round_) * (50 if holds_a_batch else 1)
         wanted["loss"] = max(wanted["loss"], median(round_))
         assert census == pytest.approx(wanted, 1e-5)
 
@@ -68,7 +69,7 @@ def test_the_decay_is_held_back_by_a_high_loss_or_none(tmp_path, loss, counted):
         return binding.Report(examples=500, loss=loss)
 
     decays = decays_under(tmp_path, report, clients=2, rounds=2, weight_decay=0.5)
-    wanted = pytest.approx({"examples": 1000, "loss": counted, "last_loss": loss})
+    wanted = pytest.approx({"examples": 1000, "loss": counted, "worst_loss": loss})
     assert censuses(tmp_path / "run") == [wanted] * 2
     assert decays[1][1] == pytest.approx(0.5 / 18**2 if loss else 0)
 

@@ -39,7 +39,10 @@ def test_a_device_with_unusual_data_keeps_its_whole_say(tmp_path, rule):
         "data": write_owned(tmp_path / "a.npz", rows, np.arange(4000) // 400),
         "aggregate": rule,
     }
-    assert refract("simulate", out=tmp_path / "on", **flags)["test_accuracy"] > 0.6
+    accuracy = refract("simulate", out=tmp_path / "on", **flags)["test_accuracy"]
+    fedavg = flags | {"keep": 1, "server_optimizer": "none", "guard": 0, "lr": 0.1}
+    rival = refract("simulate", out=tmp_path / "fedavg", **fedavg)["test_accuracy"]
+    assert accuracy > rival > 0.4  # the others' classes alone give 0.2
     refract("simulate", out=tmp_path / "off", guard=0, **flags)
     assert tensor_bytes(tmp_path / "on") == tensor_bytes(tmp_path / "off")
     assert listed(tmp_path / "on", "refusals") == []

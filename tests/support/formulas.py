@@ -18,7 +18,7 @@ def census_whitening(examples):
     return np.log10(np.clip(examples / 2500, 1, 10))
 
 
-def census_decay(examples, loss, last_loss):
+def census_decay(examples, loss, worst_loss):
     """The factor of --weight-decay."""
     scarcity = (1000 / max(examples, 600)) ** 0.75
-    return scarcity * loss / np.log(2) / max(last_loss / 0.5, 1) ** 2
+    return scarcity * loss / np.log(2) / max(worst_loss / 0.5, 1) ** 2
